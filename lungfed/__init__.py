@@ -1,0 +1,1 @@
+"""LungFed's commands and Python API."""

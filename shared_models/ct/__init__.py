@@ -1,0 +1,1 @@
+"""Files to scans and masks, in HU and LPS millimetres; the cases sheet."""

@@ -1,0 +1,1 @@
+"""From counts that add up over sites to metrics and the report."""

@@ -1,0 +1,1 @@
+"""I-VISTA's three branches and their criss-cross fusion."""

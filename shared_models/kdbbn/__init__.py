@@ -1,0 +1,1 @@
+"""KDBBN's two branches, rebalancing unit, loss and class activation maps."""

@@ -1,0 +1,1 @@
+"""Scans to model inputs: lungs, nodule patches, radiomics and KDBBN's extractors."""

@@ -1,0 +1,1 @@
+"""The study file, its recipes, its digests and its plan of stages."""

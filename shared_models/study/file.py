@@ -1,0 +1,77 @@
+"""Reading and writing the study file."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from shared_models.errors import InputError, LungFedError
+from shared_models.study.schema import Study
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def read_study(path: Path) -> Study:
+    """Read a study file, filling in from its recipe whatever it leaves out."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(path, "it is over 1 MB, the limit for a study", "Check the path")
+        stated = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(path, f"it can't be read ({error.strerror})", "Check the path") from error
+    except ValueError as error:
+        raise InputError(
+            path, f"it is not TOML in UTF-8 ({error})", "Mend that place and save it as UTF-8"
+        ) from error
+    return make_study(stated, source=path)
+
+
+def make_study(stated: Mapping[str, Any], *, source: object = "study") -> Study:
+    """A study from the keys that a file would hold; every problem is named by its key."""
+    base = Study().model_dump(mode="json")
+    if (recipe := stated.get("recipe")) in ("paper", "demo"):
+        text = (files(__package__) / "recipes" / f"{recipe}.toml").read_text(encoding="utf-8")
+        base = _overlay(base, tomllib.loads(text))
+    try:
+        return Study.model_validate(_overlay(base, stated))
+    except ValidationError as error:
+        problems = "\n".join(_describe(problem, base) for problem in error.errors())
+        raise LungFedError(f"{source}: mend these keys:\n{problems}") from error
+
+
+def amend(study: Study, changes: Mapping[str, Any]) -> Study:
+    """`study` with some keys changed, checked again."""
+    return make_study(_overlay(study.model_dump(mode="json"), changes))
+
+
+def study_text(study: Study) -> str:
+    """The study with every key spelled out, so that it means the same when recipes change."""
+    return tomli_w.dumps(study.model_dump(mode="json"))
+
+
+def _overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _overlay(base[key], value) if nested else value
+    return merged
+
+
+def _describe(problem: ErrorDetails, known: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        for table in problem["loc"][:-1]:
+            inner = known.get(str(table))
+            known = inner if isinstance(inner, Mapping) else {}
+        close = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
+        return f"{key}: unknown key; " + (f"did you mean {close[0]}?" if close else "remove it")
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "value_error":
+        return f"{key}: {message}" if key else message
+    return f"{key}: {message}, not {problem['input']!r}"

@@ -1,0 +1,144 @@
+"""A study: everything that the parties must agree on."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from shared_models.study.networks import Distillation, Groups, Ivista, Kdbbn, Model, Share
+from shared_models.study.preprocessing import Preprocess
+from shared_models.study.section import Section
+
+MAX_SITES = 128
+PAPER_CLASSES = ("AAH", "AIS", "MIA", "IAC")
+PAPER_ALIASES = {"IPA": "IAC"}
+PAPER_GROUPS: dict[Model, Groups] = {
+    "ivista": {"G1": ("AAH", "AIS", "MIA"), "G2": ("IAC",)},
+    "kdbbn": {"AIS": ("AAH", "AIS"), "MIA": ("MIA",), "IAC": ("IAC",)},
+}
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class Splitting(Section):
+    """How patients are divided."""
+
+    folds: int = Field(5, ge=2, le=100)
+    """The first of this many folds holds the test patients."""
+    validation: float = Field(0.2, gt=0, lt=1)
+    """Share of the other patients on which every choice is made."""
+
+
+class Simulation(Section):
+    """Settings that only `simulations/run.py` reads."""
+
+    public_share: Share = 0.0
+    """Without `--public`, the share of patients set aside, unlabelled, as the public pool."""
+
+
+class Member(Section):
+    """A site on the roster."""
+
+    name: Name
+    """What reports call the site."""
+
+
+class Study(Section):
+    """The study file."""
+
+    format: Literal[1] = 1
+    """The version of this file's format."""
+    name: Name = "study"
+    """The title of the report."""
+    recipe: Literal["paper", "default", "demo"] = "default"
+    """Where every key that the file leaves out comes from."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Fixes the split, the first weights and the order of training."""
+    synthetic: bool = False
+    """Mark every output as coming from synthetic scans."""
+    models: tuple[Model, ...] = Field(("ivista", "kdbbn"), min_length=1)
+    """The models to train."""
+    classes: tuple[Name, ...] = Field(PAPER_CLASSES, min_length=2, max_length=20)
+    """The labels that a cases sheet may hold."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """Other names for classes. IPA is always IAC."""
+    split: Splitting = Splitting()
+    preprocess: Preprocess = Preprocess()
+    ivista: Ivista = Ivista()
+    kdbbn: Kdbbn = Kdbbn(rounds=12, learning_rate=2e-4, weight_decay=0.01)
+    distillation: Distillation = Distillation()
+    simulation: Simulation = Simulation()
+    roster: tuple[Member, ...] = Field((), max_length=MAX_SITES)
+    """The sites. A simulation fills it in."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Every label that a sheet may hold, and the class that it means."""
+        known = {name: c for name, c in PAPER_ALIASES.items() if c in self.classes}
+        return known | {name: name for name in self.classes} | self.aliases
+
+    def groups(self, model: Model) -> Groups:
+        """A model's outputs, in order, and the classes in each."""
+        if stated := (self.ivista if model == "ivista" else self.kdbbn).groups:
+            return stated
+        if set(self.classes) == set(PAPER_CLASSES):
+            return PAPER_GROUPS[model]
+        return {name: (name,) for name in self.classes}
+
+    def distils(self, model: Model) -> bool:
+        """Whether `model` is trained and then distilled."""
+        return model in self.models and model in self.distillation.models
+
+    @property
+    def preprocessing_digest(self) -> str:
+        """Keys the cache."""
+        return _digest([sorted(self.models), self.preprocess.model_dump(mode="json")])
+
+    @property
+    def protocol_digest(self) -> str:
+        """Keys the checkpoints."""
+        return _digest(self.model_dump(mode="json", exclude={"roster"}))
+
+    @property
+    def digest(self) -> str:
+        """The protocol and the roster: what a hospital approves."""
+        return _digest(self.model_dump(mode="json"))
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        problems = [
+            f"{key}: {name!r} is there twice; keep one"
+            for key, names in {
+                "models": self.models,
+                "classes": [name.strip().casefold() for name in (*self.classes, *self.aliases)],
+                "roster": [member.name for member in self.roster],
+            }.items()
+            for name, count in Counter(names).items()
+            if count > 1
+        ]
+        known = ", ".join(self.classes)
+        problems += [
+            f"aliases.{alias}: {name!r} is not a class; use one of {known}"
+            for alias, name in self.aliases.items()
+            if name not in self.classes
+        ]
+        for model in self.models:
+            groups = list(self.groups(model).values())
+            grouped = sorted(name for group in groups for name in group)
+            if grouped != sorted(self.classes) or len(groups) < 2 or not all(groups):
+                problems.append(
+                    f"{model}.groups: make two or more groups that hold each of {known} once"
+                )
+        gamma = self.kdbbn.gamma
+        if gamma and (len(gamma) != len(self.groups("kdbbn")) or not all(gamma)):
+            problems.append("kdbbn.gamma: give one share above 0 for each of KDBBN's groups")
+        if not any(self.kdbbn.beta):
+            problems.append("kdbbn.beta: give at least one extractor a share above 0")
+        if problems:
+            raise ValueError("\n".join(problems))
+        return self
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

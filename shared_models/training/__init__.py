@@ -1,0 +1,1 @@
+"""The one trainer, which sites and the server both call."""
