@@ -20,3 +20,8 @@ class Case:
     site: str | None = None
     exclude: str | None = None
     """Why the lesion is left out of the study, if it is."""
+
+
+def numbered_id(patient_id: str, nth: int) -> str:
+    """The id of a patient's `nth` case, from 1, where nobody gave it one."""
+    return patient_id if nth == 1 else f"{patient_id}#{nth}"

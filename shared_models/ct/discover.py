@@ -1,0 +1,62 @@
+"""Finding the scans in a folder of public, unlabelled data."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from shared_models.ct.case import Case, numbered_id
+from shared_models.ct.dicom_survey import survey
+from shared_models.ct.folders import files_under, split_name
+from shared_models.ct.limits import reading
+from shared_models.errors import InputError
+
+MAX_POOL_FILES = 2_000_000
+
+
+@dataclass
+class _Found:
+    patient_id: str
+    files: set[Path] = field(default_factory=set)
+
+
+def find_scans(folder: Path) -> tuple[Case, ...]:
+    """A case for each axial CT series, volume and picture, in the order of their paths.
+
+    Only headers are read here: a damaged scan is refused when it is opened.
+    """
+    folder = folder.absolute()
+    series: dict[str, _Found] = {}
+    loose, dicom_folders = [], set()
+    paths = sorted(files_under(folder, MAX_POOL_FILES), key=lambda path: path.parent.parts)
+    # A folder at a time, so that a large pool's headers are never all in memory.
+    for parent, group in groupby(paths, key=lambda path: path.parent):
+        files = list(group)
+        loose += [path for path in files if split_name(path)[1] != "DICOM"]
+        for uid, one in survey(files).series.items():
+            file = one.frames[0].file
+            with reading(file.path, "DICOM"):
+                found = series.setdefault(uid, _Found(file.patient_id or parent.name))
+            found.files.add(file.path if len({f.file for f in one.frames}) == 1 else parent)
+            dicom_folders.add(parent)
+    scans: list[tuple[Path, str, str | None]] = [
+        (Path(os.path.commonpath(list(found.files))), found.patient_id, uid or None)
+        for uid, found in series.items()
+    ]
+    for path in loose:
+        name, kind = split_name(path)
+        is_thumbnail = kind == "picture" and not dicom_folders.isdisjoint(path.parents)
+        if not is_thumbnail:
+            scans.append((path, name, None))
+    if not scans:
+        raise InputError(
+            folder, "it holds no axial CT series, volume or picture", "Unzip the scans into it"
+        )
+    seen: Counter[str] = Counter()
+    cases = []
+    for image, patient_id, series_uid in sorted(scans, key=lambda scan: scan[0]):
+        seen[patient_id] += 1
+        case_id = numbered_id(patient_id, seen[patient_id])
+        cases.append(Case(case_id=case_id, patient_id=patient_id, image=image, series=series_uid))
+    return tuple(cases)
