@@ -20,6 +20,8 @@ from shared_models.preprocess.morphology import (
 from shared_models.study.preprocessing import Preprocess
 
 EXTRACTORS = ("CRF", "SROI black", "SROI white", "crop 1", "crop 2", "crop 3")
+PLEURA_MM = 3.0
+"""Added around the cavity, since the CRF takes the rim of a pleural tumour for chest wall."""
 DOUBT_SHARE = 0.015
 """The CRF may move the outline by this share of the image's side, either way."""
 DOUBTFUL, CERTAIN = 0.7, 1 - 1e-5
@@ -52,12 +54,13 @@ def extract(
     if not lungs.any():
         lungs = np.ones_like(lungs)
     elif settings.crf_region == "cavity":
-        lungs = chest_cavity(lungs, body)
+        lungs = dilate(chest_cavity(lungs, body), PLEURA_MM / min(pixel_mm))
     crf_box, image, rough = framed(lungs)
     images = [image * refine(image, rough)]
     _, image, inside = framed(body)
     images += [np.where(inside, image, np.uint8(background)) for background in (0, 255)]
-    crops = fixed_crops(grey) if settings.crop_rule == "fixed" else quantile_crops(grey)
+    fixed = settings.crop_rule == "fixed"
+    crops = fixed_crops(grey) if fixed else quantile_crops(grey, Box.around(lungs))
     images += [resize(grey, shape, crop) for crop in crops]
     return Extracts(
         images=np.stack(images), box=crf_box, uncropped=tuple(crop == whole for crop in crops)

@@ -57,11 +57,8 @@ def segment(
 def _drop_diaphragm(lungs: NDArray[np.bool_], solid: NDArray[np.bool_], pixel_mm: PixelMm) -> None:
     """In one slice the diaphragm's dome looks like a tumour, but it has no lung beneath it."""
     lung_beneath = np.zeros(lungs.shape[1:], bool)
-    first = int(lungs.any(axis=(1, 2)).argmax())
-    for index in range(first, len(lungs)):
-        # A scan that starts within the lungs says nothing of what lies beneath them.
-        if index > 0:
-            bare = opening(lungs[index] & solid[index] & ~lung_beneath, 2)
-            for dome in pieces(bare, MIN_DOME_MM2 / np.prod(pixel_mm)):
-                lungs[index] &= ~dome
-        lung_beneath |= lungs[index]
+    for index in range(1, len(lungs)):
+        lung_beneath |= lungs[index - 1]
+        bare = opening(lungs[index] & solid[index] & ~lung_beneath, 2)
+        for dome in pieces(bare, MIN_DOME_MM2 / (pixel_mm[0] * pixel_mm[1])):
+            lungs[index] &= ~dome
