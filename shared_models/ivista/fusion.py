@@ -1,0 +1,59 @@
+"""Criss-cross fusion of the three branches (I-VISTA 2.5)."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from shared_models.training.batches import Batch, Example
+from shared_models.training.network import Network
+
+SIDE = 10
+# In the order Q, K, V.
+BRANCHES = ("radiomics", "swin", "cae")
+
+
+def criss_cross_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Equations 4 and 5 on (lesions, H, W) maps.
+
+    Each position attends to the H + W - 1 positions of its row and column, itself once.
+    """
+    height, width = q.shape[1:]
+    position = torch.arange(height * width, device=q.device)
+    row, column = position // width, position % width
+    crossing = (row[:, None] == row) | (column[:, None] == column)
+    affinity = q.flatten(1)[:, :, None] * k.flatten(1)[:, None, :]
+    attention = affinity.masked_fill(~crossing, -torch.inf).softmax(2)
+    return (attention @ v.flatten(1)[:, :, None]).view(v.shape)
+
+
+class CrissCrossFusion(Network):
+    """Projects each branch's frozen features to a 10 x 10 map, attends, and classifies.
+
+    As printed, the output only mixes values of V, the weakest branch. With `residual` the
+    branches' own logits are added, and training starts from their mean.
+    """
+
+    def __init__(self, *, widths: Mapping[str, int], groups: int, residual: bool) -> None:
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Linear(widths[name], SIDE**2) for name in BRANCHES)
+        self.head = nn.Linear(SIDE**2, groups)
+        self.mix = nn.Parameter(torch.ones(len(BRANCHES)) / len(BRANCHES)) if residual else None
+        if residual:
+            nn.init.zeros_(self.head.weight)
+            nn.init.zeros_(self.head.bias)
+
+    def read(self, example: Example) -> Mapping[str, Tensor]:
+        names = [f"{branch}.{part}" for branch in BRANCHES for part in ("vector", "logits")]
+        return {name: example[name] for name in names}
+
+    def forward(self, batch: Batch) -> Tensor:
+        q, k, v = (
+            project(batch.inputs[f"{name}.vector"]).view(-1, SIDE, SIDE)
+            for name, project in zip(BRANCHES, self.projections, strict=True)
+        )
+        logits: Tensor = self.head(criss_cross_attention(q, k, v).flatten(1))
+        if self.mix is None:
+            return logits
+        own = torch.cat([batch.inputs[f"{name}.logits"] for name in BRANCHES], 1)
+        return logits + (self.mix[:, None] * own).sum(1)

@@ -1,0 +1,72 @@
+"""timm backbones, with their published weights or none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import timm
+import torch
+from torch import nn
+
+from shared_models.errors import LungFedError
+
+# The papers' three families, small enough to learn from scratch on a laptop.
+DEMO_BACKBONES: dict[str, tuple[str, dict[str, Any]]] = {
+    "swin_demo": (
+        "swin_tiny_patch4_window7_224",
+        {"embed_dim": 32, "depths": (2, 2), "num_heads": (2, 4), "drop_path_rate": 0.0},
+    ),
+    "densenet_demo": ("densenet121", {"growth_rate": 8, "block_config": (2, 3, 3)}),
+    "resnet_demo": ("resnet10t", {"channels": (16, 24, 32, 48), "stem_width": 16}),
+}
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Where published weights come from: `folder/NAME.safetensors`, or else Hugging Face."""
+
+    folder: Path | None = None
+
+
+def make_backbone(name: str, pretrained: Pretrained | None, **options: Any) -> Any:
+    """A backbone that gives pooled features. It has all its published weights, or none."""
+    architecture, sizes = DEMO_BACKBONES.get(name, (name, {}))
+    if not timm.is_model(architecture):
+        raise LungFedError(
+            f"The study's backbone {name!r} is not a timm model. Check its spelling."
+        )
+    backbone: Any
+    if pretrained is None:
+        try:
+            backbone = timm.create_model(architecture, **sizes, **options)
+        except (TypeError, RuntimeError) as error:
+            raise LungFedError(
+                f"The study's backbone {name!r} doesn't suit its branch ({error}). Choose another."
+            ) from error
+    elif sizes:
+        raise LungFedError(f"{name} has no published weights. Set pretrained = false in the study.")
+    else:
+        backbone = _with_weights(name, pretrained.folder, options)
+    # Not `num_classes=0` above: with that, timm lets missing tensors pass in silence.
+    backbone.reset_classifier(0)
+    return backbone
+
+
+def _with_weights(name: str, folder: Path | None, options: dict[str, Any]) -> nn.Module:
+    file = f"{name}.safetensors"
+    overlay = {"file": str(folder / file)} if folder else None
+    try:
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200]
+        raise LungFedError(
+            f"The pretrained weights of {name} can't be loaded from {folder or 'Hugging Face'} "
+            f"({reason}). Save model.safetensors from huggingface.co/timm/{name} as DIR/{file} "
+            "and give --weights DIR, or set pretrained = false in the study to train from scratch."
+        ) from error
+
+
+def backbone_width(name: str) -> int:
+    """The length of a backbone's feature vector."""
+    with torch.device("meta"):
+        return cast(int, make_backbone(name, None).num_features)

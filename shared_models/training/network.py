@@ -1,0 +1,69 @@
+"""What the trainer needs of a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from shared_models.training.batches import Batch, Example, collate
+
+# Lesions in, one loss for each out.
+Objective = Callable[[Sequence[Example]], Tensor]
+
+
+class Network(nn.Module, ABC):
+    """A network that reads lesions. A classifier's `forward` gives logits, (lesions, groups)."""
+
+    augmenting = False
+    """Set by the trainer while it wants augmented images."""
+
+    @abstractmethod
+    def read(self, example: Example) -> Mapping[str, Tensor]:
+        """What this network needs of a lesion; see `Reader`."""
+
+    def batch(self, examples: Sequence[Example]) -> Batch:
+        """Lesions on this network's device."""
+        return collate(examples, self.read, self.device)
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each lesion's loss, and the group that it is assigned to."""
+        logits = self(batch).float()
+        return functional.cross_entropy(logits, batch.targets, reduction="none"), logits.argmax(1)
+
+    def objective(self, examples: Sequence[Example], group_counts: Sequence[int]) -> Objective:
+        """What to minimise at a site with `examples`, given the whole federation's counts."""
+        return lambda lesions: self.assess(self.batch(lesions))[0]
+
+    def features(self, batch: Batch) -> Mapping[str, Tensor]:
+        """What later networks read from this one, each (lesions, slices or 1, width)."""
+        return {}
+
+    def statistics(self) -> list[str]:
+        """The buffers that training changes, which the federation averages."""
+        return []
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
+
+
+class Branch(Network):
+    """A classifier whose last layer, `head`, reads a feature vector that fusion reads too."""
+
+    name: str
+    head: nn.Linear
+
+    @abstractmethod
+    def embed(self, batch: Batch) -> Tensor:
+        """(lesions, head.in_features)"""
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.head(self.embed(batch))
+        return logits
+
+    def features(self, batch: Batch) -> Mapping[str, Tensor]:
+        vectors = self.embed(batch)[:, None]
+        return {f"{self.name}.vector": vectors, f"{self.name}.logits": self.head(vectors)}
