@@ -1,0 +1,59 @@
+"""The Flower ServerApp."""
+
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from server.checkpoint import load_checkpoint, save_checkpoint
+from server.link import Link
+from server.outputs import write_outputs
+from server.public_jobs import check_pool
+from server.rounds import RoundLoop
+from server.state import RunState
+from shared_models.bundle.workbench import Workbench
+from shared_models.errors import InputError
+from shared_models.preprocess.cache import Cohort
+from shared_models.study.schema import Study
+from shared_models.terminal import OnProgress, silent
+from shared_models.training.backbones import Pretrained
+from shared_models.training.runtime import Runtime
+
+CHECKPOINT_FOLDER = "checkpoint"
+
+
+def open_run(study: Study, folder: Path, pretrained: Pretrained) -> RunState:
+    """The run that was interrupted in `folder`, or else a new one."""
+    return load_checkpoint(folder / CHECKPOINT_FOLDER, study) or RunState.new(study, pretrained)
+
+
+def make_server_app(
+    *,
+    study: Study,
+    state: RunState,
+    public: Cohort,
+    folder: Path,
+    runtime: Runtime,
+    on_progress: OnProgress = silent,
+) -> ServerApp:
+    """An app that takes `state` to the end of the study and writes the outputs to `folder`."""
+    check_pool(study, public.cases, "Give a pool of public scans.")
+    record, sites = state.record, [member.name for member in study.roster]
+    if record.census and (record.sites, record.public) != (sites, public.digest):
+        raise InputError(
+            folder,
+            "its run began with other sites or other public scans",
+            "Undo the change, or use a new folder",
+        )
+    record.sites, record.public = sites, public.digest
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        link = Link(grid, len(sites), record.traffic)
+        loop = RoundLoop(state, Workbench(study, runtime), link, public.cases, on_progress)
+        for _ in loop.steps():
+            save_checkpoint(state, folder / CHECKPOINT_FOLDER)
+        write_outputs(study, state, public.cases, folder)
+
+    return app

@@ -1,0 +1,47 @@
+"""What a finished run leaves: `model/`, `metrics.json` and `report.html`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from server.state import RunState
+from shared_models.bundle.model import MODEL_FOLDER, SavedModel, saved_jobs
+from shared_models.bundle.networks import usable
+from shared_models.evaluation.report import write_results
+from shared_models.evaluation.results import Distilled, Results
+from shared_models.preprocess.cache import PreparedCase
+from shared_models.study.plan import plan
+from shared_models.study.schema import Study
+
+
+def write_outputs(
+    study: Study, state: RunState, pool: Sequence[PreparedCase], folder: Path
+) -> None:
+    """Write a finished run's model and results."""
+    weights = {kind: state.result(name) for kind, name in saved_jobs(study).items()}
+    SavedModel(study, weights).save(folder / MODEL_FOLDER)
+    write_results(results_of(study, state, pool), folder)
+
+
+def results_of(study: Study, state: RunState, pool: Sequence[PreparedCase]) -> Results:
+    """A finished run's results, all from the federation's totals."""
+    record, jobs = state.record, state.record.jobs
+    distillation = {
+        job.name: Distilled(
+            teacher_loss=jobs[job.rival].learning.best_loss,
+            student_loss=jobs[job.name].learning.best_loss,
+            student_kept=jobs[job.name].best == jobs[job.starts_from].best,
+            public_scans=len(usable(pool, job)),
+        )
+        for job in plan(study).values()
+        if job.rival and job.starts_from
+    }
+    return Results.of(
+        study,
+        scored_on="the test patients",
+        models=record.scores,
+        sites=record.sites,
+        census=record.census,
+        learning={name: jobs[name].learning for name in plan(study) if jobs[name].learning.history},
+        distillation=distillation,
+        traffic=record.traffic,
+    )

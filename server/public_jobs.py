@@ -1,0 +1,89 @@
+"""The jobs that the server runs itself, on unlabelled public scans."""
+
+from collections.abc import Sequence
+
+import torch
+
+from server.state import RunState
+from shared_models.bundle.networks import usable
+from shared_models.bundle.workbench import Workbench
+from shared_models.errors import LungFedError
+from shared_models.evaluation.results import Validation
+from shared_models.exchange.weights import Weights
+from shared_models.preprocess.cache import PreparedCase
+from shared_models.study.plan import Job, plan
+from shared_models.study.schema import Study
+from shared_models.study.splits import derive_seed, draw
+from shared_models.terminal import OnProgress
+from shared_models.training.distillation import distillation_objective
+from shared_models.training.trainer import assess, train_round
+
+# I-VISTA, section 3: the pre-trained CAE is chosen on an 80-20 hold-out.
+HELD_OUT = 0.2
+
+
+def check_pool(study: Study, pool: Sequence[PreparedCase], how_to_give: str) -> None:
+    """Refuse a study whose server jobs would have nothing to learn from."""
+    problems = []
+    for job in plan(study).values():
+        if job.at_server and not usable(pool, job):
+            model = job.kind.model
+            scans = (
+                "public scans with masks" if job.teacher and model == "ivista" else "public scans"
+            )
+            problems.append(
+                f"Distilling {model} needs {scans}, or take it out of distillation.models."
+                if job.teacher
+                else f"Pre-training the CAE needs {scans}, or set ivista.cae_pretraining.rounds = 0."
+            )
+    if problems:
+        raise LungFedError("\n".join([*problems, how_to_give]))
+
+
+def run_at_server(
+    job: Job,
+    state: RunState,
+    bench: Workbench,
+    pool: Sequence[PreparedCase],
+    on_progress: OnProgress,
+) -> None:
+    """Pre-train the CAE, or fine-tune a student against its teacher's soft labels."""
+    study, progress, frozen = bench.study, state.record.jobs[job.name], state.frozen(job)
+    cases, held_out = sorted(usable(pool, job), key=lambda case: case.case_id), []
+    if job.teacher:
+        logits = bench.logits(job, cases, state.result(job.teacher), frozen)
+        labels = dict(zip((case.file for case in cases), torch.tensor(logits).float(), strict=True))
+    elif kept := [case for case in cases if draw(study, "public", case.patient_id) >= HELD_OUT]:
+        chosen = {case.case_id for case in kept}
+        cases, held_out = kept, [case for case in cases if case.case_id not in chosen]
+    examples, validation = (bench.examples(job, part, frozen) for part in (cases, held_out))
+    best = state.weights[progress.current]
+    network = bench.load(job, best)
+    if job.teacher:
+        objective = distillation_objective(network, labels, study.distillation.temperature)
+    else:
+        objective = network.objective(examples, ())
+    rounds = job.training.rounds
+    for step in range(rounds + 1):
+        if validation:
+            loss, _ = assess(network, validation, bench.runtime)
+            progress.learning.history.append(Validation(loss=loss / len(validation)))
+        if not validation or progress.learning.best_round == step:
+            best = Weights.of(network)
+        if step == rounds or progress.learning.has_stalled(job.training.patience):
+            break
+        on_progress(job.name, step, rounds)
+        train_round(
+            network,
+            examples,
+            objective,
+            training=job.training,
+            step=step,
+            runtime=bench.runtime,
+            seed=derive_seed(study, "public", state.record.fold, job.name, step),
+        )
+        if not all(parameter.isfinite().all() for parameter in network.parameters()):
+            raise LungFedError(f"{job.name} diverged. Lower its learning_rate in the study.")
+    on_progress(job.name, step, step)
+    progress.best = state.hold(best)
+    state.finish(job)

@@ -1,0 +1,51 @@
+"""Scores as counts, which add up over sites to what the pooled scores would give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp
+
+Counts = NDArray[np.int64]
+
+REPLICATES = 200
+BINS = 1024
+# Even in asinh(logit): 0.008 wide at a probability of one half, 0.08 wide at 0.99995.
+LOGIT_EDGES = np.sinh(np.linspace(-np.arcsinh(30), np.arcsinh(30), BINS + 1))[1:-1]
+
+
+def curve_groups(groups: int) -> range:
+    """The groups that get a one-against-the-rest curve. Of two, the second stands for both."""
+    return range(1 if groups == 2 else 0, groups)
+
+
+def histogram_shape(groups: int) -> tuple[int, ...]:
+    """(the sample and then its replicates, curve, outside or inside the curve's group, bin)"""
+    return (1 + REPLICATES, len(curve_groups(groups)), 2, BINS)
+
+
+def confusion(targets: ArrayLike, assigned: ArrayLike, groups: int) -> Counts:
+    """(true group, assigned group)"""
+    cells = np.asarray(targets, np.int64) * groups + np.asarray(assigned, np.int64)
+    return np.bincount(cells, minlength=groups**2).reshape(groups, groups)
+
+
+def score_counts(
+    logits: NDArray[np.float64], targets: Sequence[int], patient_seeds: Sequence[int]
+) -> dict[str, Counts]:
+    """The confusion matrix and the score histograms of (lesions, groups) logits.
+
+    Each replicate counts a lesion a Poisson(1) number of times, drawn from its patient's seed:
+    a patient's lesions stay together, and every model sees the same replicates.
+    """
+    groups = logits.shape[1]
+    truth = np.asarray(targets, np.int64)
+    times = np.ones((len(truth), 1 + REPLICATES), np.int64)
+    for lesion, seed in enumerate(patient_seeds):
+        times[lesion, 1:] = np.random.default_rng(seed).poisson(1, REPLICATES)
+    histogram = np.zeros(histogram_shape(groups), np.int64)
+    for curve, group in enumerate(curve_groups(groups)):
+        log_odds = logits[:, group] - logsumexp(np.delete(logits, group, 1), axis=1)
+        cells = ((truth == group).astype(np.int64), np.searchsorted(LOGIT_EDGES, log_odds))
+        np.add.at(histogram[:, curve].transpose(1, 2, 0), cells, times)
+    return {"confusion": confusion(truth, logits.argmax(1), groups), "histogram": histogram}

@@ -1,0 +1,91 @@
+"""What the server asks of the sites, and the reasons for which a site may decline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from shared_models.exchange.codec import Change
+from shared_models.exchange.weights import Floats, Weights
+from shared_models.study.plan import Kind, Stage
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Strict(BaseModel):
+    """Read from the other side, and so checked."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Task(Strict):
+    """One job's part in a round. A site validates the weights it is given before it trains them."""
+
+    job: str
+    stage: Stage
+    action: Literal["train", "validate", "test"]
+    step: NonNegativeInt
+    """The rounds that the job has been trained for."""
+    weights: Digest
+    frozen: dict[Kind, Digest]
+    group_counts: tuple[NonNegativeInt, ...]
+    """The federation's training lesions in each group."""
+
+
+class Request(Strict):
+    """A round. With no tasks it is the census."""
+
+    study: Digest
+    run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    fold: NonNegativeInt
+    round: NonNegativeInt
+    tasks: tuple[Task, ...] = ()
+    keep: tuple[Digest, ...] = ()
+    """Weights that a later round may name. A site forgets all others that this one doesn't."""
+
+    @property
+    def named_weights(self) -> set[str]:
+        """The weights that a site must hold to answer."""
+        return {digest for task in self.tasks for digest in (task.weights, *task.frozen.values())}
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """How to get a job's new weights from those with digest `base`."""
+
+    job: str
+    base: str
+    change: Change
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A request and the arrays that go with it."""
+
+    request: Request
+    ranges: Mapping[str, Floats] = field(default_factory=dict)
+    """For each job that is trained, the range of each block of the reply."""
+    deliveries: Mapping[str, Weights | Update] = field(default_factory=dict)
+    """By digest, the weights that the site is not thought to hold."""
+
+
+class Failure(IntEnum):
+    """All that the server learns of what went wrong at a site. Flower's own codes are lower."""
+
+    INTERNAL = 100
+    BAD_REQUEST = 101
+    OTHER_STUDY = 102
+    MISSING_WEIGHTS = 103
+    COHORT_CHANGED = 104
+    NOT_FINITE = 105
+    OUT_OF_MEMORY = 106
+
+
+class DeclinedError(Exception):
+    """A site won't or can't answer. Only `failure` leaves it; `detail` goes to its own log."""
+
+    def __init__(self, failure: Failure, detail: str = "") -> None:
+        super().__init__(failure.name, detail)
+        self.failure = failure

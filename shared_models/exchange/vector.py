@@ -1,0 +1,142 @@
+"""The one thing that leaves a site: a flat vector of integers, made to be summed.
+
+Counts and real numbers fill an exact segment, modulo 2**64. Codes follow, modulo 2**bits.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = dict[str, NDArray[Any]]
+
+# A real number is three integers of under 48 bits, with these units. Their sum over any roster
+# fits in 64 bits, and does not depend on the order of addition.
+LIMB_UNITS = (2.0**56, 2.0**8, 2.0**-40)
+LARGEST_REAL = 2.0**104
+MOST_SITES_AT_12_BITS = 8
+
+
+class Encoding(Enum):
+    """How a field's numbers travel."""
+
+    COUNT = auto()
+    REAL = auto()
+    CODE = auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A named part of the vector."""
+
+    encoding: Encoding
+    shape: tuple[int, ...] = ()
+
+    @property
+    def length(self) -> int:
+        """The integers that it takes."""
+        return math.prod(self.shape) * (len(LIMB_UNITS) if self.encoding is Encoding.REAL else 1)
+
+
+def code_bits(sites: int) -> int:
+    """The width of a code, for a roster of `sites`."""
+    return 12 if sites <= MOST_SITES_AT_12_BITS else 16
+
+
+def code_limit(sites: int) -> int:
+    """The largest code that a site may send, such that the roster's sum cannot overflow."""
+    return ((1 << (code_bits(sites) - 1)) - 1) // sites
+
+
+class VectorFormat:
+    """The fields of a reply. Both sides derive it from the request, so no names travel."""
+
+    def __init__(self, fields: Mapping[str, Field], sites: int) -> None:
+        self.bits = code_bits(sites)
+        self.exact = {name: f for name, f in fields.items() if f.encoding is not Encoding.CODE}
+        self.coded = {name: f for name, f in fields.items() if f.encoding is Encoding.CODE}
+        self.exact_length = sum(field.length for field in self.exact.values())
+        # Even, since two 12-bit codes share three bytes.
+        self.coded_length = -(-sum(field.length for field in self.coded.values()) // 2) * 2
+        self.nbytes = 8 * self.exact_length + self.bits * self.coded_length // 8
+
+    def encode(self, values: Mapping[str, Any]) -> bytes:
+        """A site's vector. Anything that is not one of the fields is left behind."""
+        exact = np.zeros(self.exact_length, "<i8")
+        codes = np.zeros(self.coded_length, "<i2")
+        for segment, fields in ((exact, self.exact), (codes, self.coded)):
+            for name, part in _parts(segment, fields).items():
+                value = np.reshape(values[name], fields[name].shape).ravel()
+                part[:] = _to_limbs(value) if fields[name].encoding is Encoding.REAL else value
+        return b"".join((exact.data, _pack(codes.view("<u2"), self.bits).data))
+
+
+class Total:
+    """The running sum of the sites' vectors. No site's own vector is kept or decoded."""
+
+    def __init__(self, vector_format: VectorFormat) -> None:
+        self._format = vector_format
+        self._exact = np.zeros(vector_format.exact_length, np.uint64)
+        self._codes = np.zeros(vector_format.coded_length, np.uint16)
+
+    def add(self, vector: bytes) -> None:
+        """Add one site's vector."""
+        if len(vector) != self._format.nbytes:
+            raise ValueError(f"a reply of {len(vector)} bytes, not {self._format.nbytes}")
+        self._exact += np.frombuffer(vector, "<u8", len(self._exact))
+        packed = np.frombuffer(vector, np.uint8, offset=self._exact.nbytes)
+        self._codes += _unpack(packed, self._format.bits)
+
+    def read(self) -> Values:
+        """The federation's total of each field."""
+        spare = 16 - self._format.bits
+        signed = (self._codes << spare).view(np.int16) >> spare
+        totals = _parts(signed, self._format.coded)
+        for name, part in _parts(self._exact.view(np.int64), self._format.exact).items():
+            field = self._format.exact[name]
+            value = _from_limbs(part) if field.encoding is Encoding.REAL else part
+            totals[name] = value.reshape(field.shape)
+        return totals
+
+
+def _parts(segment: NDArray[Any], fields: Mapping[str, Field]) -> Values:
+    ends = np.cumsum([field.length for field in fields.values()], dtype=np.int64)
+    return dict(zip(fields, np.split(segment, ends), strict=False))
+
+
+def _to_limbs(values: NDArray[Any]) -> NDArray[np.int64]:
+    rest = values.astype(np.float64)
+    if not (np.abs(rest) < LARGEST_REAL).all():
+        raise FloatingPointError("a value to be summed is not finite")
+    limbs = []
+    for unit in LIMB_UNITS:
+        limbs.append(np.trunc(rest / unit))
+        rest = rest - limbs[-1] * unit
+    return np.concatenate(limbs).astype(np.int64)
+
+
+def _from_limbs(limbs: NDArray[np.int64]) -> NDArray[np.float64]:
+    weighted = limbs.reshape(len(LIMB_UNITS), -1) * np.array(LIMB_UNITS)[:, None]
+    return np.asarray(weighted.sum(0))
+
+
+def _pack(codes: NDArray[np.uint16], bits: int) -> NDArray[np.uint8]:
+    """At 12 bits: every low byte, then the high nibbles of the two halves, paired."""
+    if bits == 16:
+        return codes.view(np.uint8)
+    first, second = np.split((codes >> 8).astype(np.uint8), 2)
+    return np.concatenate([codes.astype(np.uint8), (first & 0x0F) | (second << 4)])
+
+
+def _unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint16]:
+    if bits == 16:
+        return packed.view("<u2")
+    low, nibbles = np.split(packed, [len(packed) // 3 * 2])
+    codes = np.concatenate([nibbles & 0x0F, nibbles >> 4], dtype=np.uint16)
+    codes <<= 8
+    codes |= low
+    return codes

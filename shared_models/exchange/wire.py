@@ -1,0 +1,58 @@
+"""Parcels and replies as Flower records: one flat buffer a message, since Flower pays per array."""
+
+from typing import Any
+
+import safetensors.numpy
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+
+from shared_models.exchange.codec import Change
+from shared_models.exchange.request import Digest, Parcel, Request, Strict, Update
+from shared_models.exchange.vector import Values
+from shared_models.exchange.weights import Weights
+
+MESSAGE_TYPE = "train"
+
+
+class _Header(Strict):
+    request: Request
+    deliveries: dict[Digest, tuple[str, Digest] | None]
+    """For an update, its job and base; None for whole weights."""
+
+
+def buffer_content(buffer: bytes) -> RecordDict:
+    """The content of a reply."""
+    array = Array(dtype="uint8", shape=(len(buffer),), stype="bytes", data=buffer)
+    return RecordDict({"arrays": ArrayRecord({"buffer": array})})
+
+
+def buffer_of(content: RecordDict) -> bytes:
+    """What `buffer_content` was given."""
+    return content.array_records["arrays"]["buffer"].data
+
+
+def parcel_content(parcel: Parcel) -> RecordDict:
+    """The content of a request."""
+    arrays: Values = {f"ranges/{job}": ranges for job, ranges in parcel.ranges.items()}
+    listed: dict[str, tuple[str, str] | None] = {}
+    for digest, sent in parcel.deliveries.items():
+        parts: Any = vars(sent.change) if isinstance(sent, Update) else sent.arrays
+        arrays |= {f"{digest}/{name}": array for name, array in parts.items()}
+        listed[digest] = (sent.job, sent.base) if isinstance(sent, Update) else None
+    content = buffer_content(safetensors.numpy.save(arrays))
+    header = _Header(request=parcel.request, deliveries=listed)
+    content["header"] = ConfigRecord({"json": header.model_dump_json()})
+    return content
+
+
+def parcel_of(content: RecordDict) -> Parcel:
+    """What `parcel_content` was given."""
+    header = _Header.model_validate_json(str(content.config_records["header"]["json"]))
+    folders: dict[str, Values] = {}
+    for key, array in safetensors.numpy.load(buffer_of(content)).items():
+        folder, name = key.split("/", 1)
+        folders.setdefault(folder, {})[name] = array
+    deliveries: dict[str, Weights | Update] = {
+        digest: Update(*origin, Change(**folders[digest])) if origin else Weights(folders[digest])
+        for digest, origin in header.deliveries.items()
+    }
+    return Parcel(header.request, folders.get("ranges", {}), deliveries)

@@ -1,0 +1,93 @@
+"""The command line of `simulations/run.py` and `lungfed simulate`."""
+
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shared_models.options import Device, Precision, Unet
+from shared_models.terminal import console, progress_bars, refusals
+
+RUNS = Path("runs")
+
+
+def _path(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@refusals()
+def simulate(
+    out: Annotated[
+        Path | None,
+        _path(
+            "DIR", "The run's folder; an interrupted run resumes. Without it: a new one in runs/."
+        ),
+    ] = None,
+    study: Annotated[
+        Path | None,
+        _path("FILE", "Without it: the demo recipe on phantoms, the default recipe on --cases."),
+    ] = None,
+    cases: Annotated[
+        Path | None, _path("SHEET", "A cases sheet. Without it: synthetic phantoms.")
+    ] = None,
+    public: Annotated[
+        Path | None, _path("DIR", "Unlabelled scans for the server: a folder of them, or a sheet.")
+    ] = None,
+    public_share: Annotated[
+        float | None,
+        typer.Option(help="Without --public, set this share of the patients aside as the pool."),
+    ] = None,
+    sites: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Deal patients to N sites, ignoring `site`."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
+    shuffle_labels: Annotated[
+        bool, typer.Option("--shuffle-labels", help="A negative control: expect an AUC near 0.5.")
+    ] = False,
+    cache: Annotated[
+        Path | None, _path("DIR", "Keep prepared cases here, for later runs to reuse.")
+    ] = None,
+    weights: Annotated[
+        Path | None, _path("DIR", "Read BACKBONE.safetensors from here, not from Hugging Face.")
+    ] = None,
+    unet: Unet = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Run a whole federated study on this machine."""
+    from shared_models.evaluation.report import REPORT_FILE
+    from shared_models.evaluation.tables import terminal_table
+    from shared_models.study.file import amend, make_study, read_study
+    from shared_models.training.runtime import Runtime
+    from simulations import simulate as simulation
+
+    demo = {"name": "demo", "recipe": "demo"}
+    chosen = read_study(study) if study else make_study({} if cases else demo)
+    if seed is not None:
+        chosen = amend(chosen, {"seed": seed})
+    if public_share is not None:
+        chosen = amend(chosen, {"simulation": {"public_share": public_share}})
+    setup = simulation.Setup(
+        study=chosen,
+        out=out or _new_folder(study.stem if study else chosen.name),
+        runtime=Runtime.choose(device, precision),
+        cases=cases,
+        public=public,
+        sites=sites,
+        shuffle_labels=shuffle_labels,
+        cache=cache,
+        weights=weights,
+        unet=unet,
+    )
+    console.print(f"Writing to {setup.out}", soft_wrap=True)
+    with progress_bars() as on_progress:
+        results = simulation.simulate(setup, on_progress=on_progress, say=console.print)
+    console.print(terminal_table(results))
+    console.print(f"Report: {(setup.out / REPORT_FILE).resolve().as_uri()}", soft_wrap=True)
+
+
+def _new_folder(name: str) -> Path:
+    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
