@@ -70,37 +70,36 @@ def _common_header(scanner: Scanner, patient_id: str) -> Dataset:
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     sign = -1 if scanner.prone_storage else 1
-    image.update(
-        dict.fromkeys(EMPTY_ELEMENTS)
-        | {
-            "SOPClassUID": CTImageStorage,
-            "Modality": "CT",
-            "ImageType": ["DERIVED", "SECONDARY", "AXIAL", "SYNTHETIC"],
-            "ImageComments": SYNTHETIC,
-            "SeriesDescription": SYNTHETIC,
-            "SeriesNumber": 1,
-            "BodyPartExamined": "CHEST",
-            "PatientID": patient_id,
-            "PatientName": "SYNTHETIC^PHANTOM",
-            "PatientPosition": "HFP" if scanner.prone_storage else "HFS",
-            "Manufacturer": scanner.maker,
-            "ConvolutionKernel": scanner.kernel,
-            "ImageOrientationPatient": [sign, 0, 0, 0, sign, 0],
-            "PixelSpacing": [scanner.pixel_mm, scanner.pixel_mm],
-            "SliceThickness": scanner.thickness_mm,
-            "Rows": scanner.size,
-            "Columns": scanner.size,
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "BitsAllocated": 16,
-            "BitsStored": 16,
-            "HighBit": 15,
-            "PixelRepresentation": 1,
-            "RescaleSlope": 1,
-            "RescaleIntercept": scanner.intercept_hu,
-            "RescaleType": "HU",
-            "WindowCenter": -600,
-            "WindowWidth": 1500,
-        }
-    )
+    elements = dict.fromkeys(EMPTY_ELEMENTS) | {
+        "SOPClassUID": CTImageStorage,
+        "Modality": "CT",
+        "ImageType": ["DERIVED", "SECONDARY", "AXIAL", "SYNTHETIC"],
+        "ImageComments": SYNTHETIC,
+        "SeriesDescription": SYNTHETIC,
+        "SeriesNumber": 1,
+        "BodyPartExamined": "CHEST",
+        "PatientID": patient_id,
+        "PatientName": "SYNTHETIC^PHANTOM",
+        "PatientPosition": "HFP" if scanner.prone_storage else "HFS",
+        "Manufacturer": scanner.maker,
+        "ConvolutionKernel": scanner.kernel,
+        "ImageOrientationPatient": [sign, 0, 0, 0, sign, 0],
+        "PixelSpacing": [scanner.pixel_mm, scanner.pixel_mm],
+        "SliceThickness": scanner.thickness_mm,
+        "Rows": scanner.size,
+        "Columns": scanner.size,
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+        "PixelRepresentation": 1,
+        "RescaleSlope": 1,
+        "RescaleIntercept": scanner.intercept_hu,
+        "RescaleType": "HU",
+        "WindowCenter": -600,
+        "WindowWidth": 1500,
+    }
+    for keyword, value in elements.items():
+        setattr(image, keyword, value)
     return image
