@@ -1,5 +1,6 @@
 """Picking the series or the structure that a row of the sheet names."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +25,8 @@ class Option:
 
 
 def fold(name: str) -> str:
-    """`name` without what people vary when they type it: letter case and spacing."""
-    return " ".join(name.casefold().split())
+    """`name` without what people vary when they type it: letter case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def choose(

@@ -37,8 +37,11 @@ def read_seg(file: DicomFile, roi: str | None) -> Structure:
     plane.check(path)
     check_positions(path, np.array([frame.position_mm for frame in placed]))
     least = (header.get("MaximumFractionalValue") or 1) / 2 if kind == "FRACTIONAL" else 1
-    planes = []
-    for frame, stored in zip(placed, stored_frames(file, [f.index for f in placed]), strict=True):
-        if (marked := stored == number if kind == "LABELMAP" else stored >= least).any():
-            planes.append((frame.position_mm, plane.turn_upright(marked)))
+    planes = (
+        (frame.position_mm, plane.turn_upright(marked))
+        for frame, stored in zip(
+            placed, stored_frames(file, [f.index for f in placed]), strict=True
+        )
+        if (marked := stored == number if kind == "LABELMAP" else stored >= least).any()
+    )
     return stack_planes(path, plane.upright, planes, placed[0].measure_mm("SpacingBetweenSlices"))

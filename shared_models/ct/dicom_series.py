@@ -11,13 +11,20 @@ from shared_models.ct.dicom_file import text
 from shared_models.ct.dicom_frames import PlacedFrame, rescaled
 from shared_models.ct.dicom_survey import Series, Survey, survey
 from shared_models.ct.folders import files_under
-from shared_models.ct.geometry import SAME_POSITION_MM, Plane, check_positions, even_positions
+from shared_models.ct.geometry import (
+    JITTER_SHARE,
+    SAME_POSITION_MM,
+    Plane,
+    check_positions,
+    even_positions,
+)
 from shared_models.ct.hounsfield import check_hu, without_padding
 from shared_models.ct.limits import check_shape, reading
 from shared_models.ct.scan import Scan
 from shared_models.errors import InputError
 
 MAX_STRAY_FRAMES = 2
+NEAR_POSITION_MM = 0.19  # the finest scanners step by 0.2
 ONE_RECONSTRUCTION = "Export one acquisition, phase and reconstruction as a series of its own"
 
 
@@ -28,9 +35,8 @@ def read_series(path: Path, wanted: str | None = None) -> Scan:
     plane, frames = _common_plane(path, series.frames)
     plane.check(frames[0].file.path)
     check_positions(path, np.array([frame.position_mm for frame in frames]))
+    check_shape(path, (len(frames), *plane.shape))
     frames = _in_order(path, frames, plane)
-    shape = (len(frames), *plane.shape)
-    check_shape(path, shape)
     middle = frames[len(frames) // 2]
     check_hu(middle.file.path, rescaled([middle], plane.shape))
 
@@ -42,7 +48,7 @@ def read_series(path: Path, wanted: str | None = None) -> Scan:
     with reading(middle.file.path, "DICOM"):
         return Scan(
             source=path,
-            shape=shape,
+            shape=(len(frames), *plane.shape),
             positions_mm=positions_mm if even_mm is None else even_mm,
             y_direction=plane.directions[0],
             x_direction=plane.directions[1],
@@ -95,9 +101,11 @@ def _in_order(path: Path, frames: list[PlacedFrame], plane: Plane) -> list[Place
     """From feet to head, by position alone, with exact copies dropped."""
     heights_mm = np.array([frame.position_mm for frame in frames]) @ plane.normal
     first, *later = np.argsort(heights_mm, kind="stable")
+    steps_mm = np.diff(np.sort(heights_mm))
+    same_mm = np.clip(JITTER_SHARE * steps_mm.max(initial=0), SAME_POSITION_MM, NEAR_POSITION_MM)
     kept = [first]
     for at in later:
-        if heights_mm[at] - heights_mm[kept[-1]] > SAME_POSITION_MM:
+        if heights_mm[at] - heights_mm[kept[-1]] > same_mm:
             kept.append(at)
             continue
         pair = frames[kept[-1]], frames[at]

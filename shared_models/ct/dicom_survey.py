@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydicom import uid
+from pydicom.config import IGNORE
+from pydicom.datadict import keyword_dict
 
 from shared_models.ct.choice import Option
 from shared_models.ct.dicom_file import DicomFile, read_dicom, text
-from shared_models.ct.dicom_frames import Frame, PlacedFrame, frames_of, place
-from shared_models.ct.limits import EXPORT_AGAIN, reading
+from shared_models.ct.dicom_frames import PlacedFrame, frames_of, place
+from shared_models.ct.limits import reading
 from shared_models.errors import InputError
 
 CT_CLASSES = {
@@ -18,8 +20,18 @@ CT_CLASSES = {
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
 }
+# All that is read of a slice's header. Keeping the rest would take three times the memory.
+_KEPT = """
+    ImageType SOPClassUID Modality SeriesDescription PatientID SliceThickness SeriesInstanceUID
+    SeriesNumber ImagePositionPatient ImageOrientationPatient FrameOfReferenceUID SamplesPerPixel
+    PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored
+    PixelRepresentation PixelPaddingValue RescaleIntercept RescaleSlope RescaleType
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    ExtendedOffsetTable ExtendedOffsetTableLengths
+"""
+KEPT_TAGS = [keyword_dict[keyword] for keyword in _KEPT.split()]
 # Words in ImageType that mark scouts, dose reports and screenshots, which may be stored as CT.
-NOT_SLICES = ("LOCALIZER", "SCOUT", "TOPOGRAM", "DOSE", "SCREEN", " PROT")
+NOT_SLICES = ("LOCALIZER", "SCOUT", "TOPOGRAM", "DOSE", "SCREEN", "PROT")
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ def survey(paths: Iterable[Path]) -> Survey:
     for path in paths:
         series_uid = ""
         try:
-            if file := read_dicom(path):
+            if file := read_dicom(path, skip=_is_another_class, only=KEPT_TAGS):
                 series_uid = text(file.header, "SeriesInstanceUID")
                 with reading(path, "DICOM"):
                     _add(found, file, series_uid)
@@ -74,36 +86,30 @@ def _add(found: Survey, file: DicomFile, series_uid: str) -> None:
         if _is_scout_or_report(text(frame.macro("CTImageFrameTypeSequence"), "FrameType")):
             found.others["localizer or report"] += 1
         elif not (placed := place(frame)):
-            _unplaced(found, frame)
+            found.others["CT without position, orientation or pixel spacing"] += 1
         elif not placed.plane.is_axial:
             found.others["CT that is not axial"] += 1
         else:
             found.series.setdefault(series_uid, Series(series_uid, [])).frames.append(placed)
 
 
-def _unplaced(found: Survey, frame: Frame) -> None:
-    """A report has no geometry at all; a slice that lost some of its own must not be left out."""
-    header = frame.file.header
-    if "AXIAL" in text(header, "ImageType") and text(header, "ImageType").startswith("ORIGINAL"):
-        cause = "it lacks ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
-        raise InputError(frame.file.path, cause, f"{EXPORT_AGAIN}, keeping those attributes")
-    found.others["CT without position, orientation or pixel spacing"] += 1
-
-
 def _other_kind(file: DicomFile) -> str | None:
-    """What the file is, unless it may hold CT slices."""
-    modality = text(file.header, "Modality")
-    cut_short = file.pixels_at is None
-    if modality != "CT" and modality and not (cut_short and modality == "C"):
+    """What the file is, unless it may hold CT slices. A truncated value is a prefix of its own."""
+    if not "CT".startswith(modality := text(file.header, "Modality")):
         return modality
+    if _is_another_class(file.sop_class):
+        return uid.UID(file.sop_class).name
     if _is_scout_or_report(text(file.header, "ImageType")):
         return "localizer or report"
-    if file.sop_class in CT_CLASSES:
-        return None
-    if cut_short and any(known.startswith(file.sop_class) for known in CT_CLASSES):
-        return None
-    return uid.UID(file.sop_class).name or "unknown"
+    may_be_ct = any(known.startswith(file.sop_class) for known in CT_CLASSES)
+    return None if may_be_ct or (modality and file.pixels_at) else "a private kind of object"
+
+
+def _is_another_class(sop_class: str) -> bool:
+    """Only the standard's own classes count: some anonymisers replace this UID with any other."""
+    return sop_class not in CT_CLASSES and uid.UID(sop_class, IGNORE).type == "SOP Class"
 
 
 def _is_scout_or_report(image_type: str) -> bool:
-    return any(word in image_type.upper() for word in NOT_SLICES)
+    words = image_type.upper()
+    return any(word in words for word in NOT_SLICES) and ("AXIAL" not in words or "LOCAL" in words)

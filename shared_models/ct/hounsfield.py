@@ -9,6 +9,7 @@ from shared_models.errors import InputError
 
 AIR_HU = -1024.0
 PADDING_HU = -1500.0  # scanners pad with this or less; noise in air stays above it
+WRAPPED_HU = 32767.0  # above any extended scale: negative padding that was stored unsigned
 LOWEST_HU, HIGHEST_HU = -1300.0, 4000.0
 AERATED_HU = -200.0  # below fat, so only lung and air
 MAX_IMPOSSIBLE_SHARE = 0.05  # leaves room for metal and its streaks
@@ -33,11 +34,16 @@ def check_hu(source: Path, values: NDArray[np.float32]) -> None:
     raise InputError(source, f"its values ({span}) can't be HU: {reason}", EXPORT_HU)
 
 
+def check_finite(source: Path, values: NDArray[np.number]) -> None:
+    """Refuse values among which is a NaN or an infinity."""
+    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        raise InputError(source, "some of its values are not numbers, so can't be HU", EXPORT_HU)
+
+
 def without_padding(source: Path, hu: NDArray[np.float32]) -> NDArray[np.float32]:
     """`hu`, changed in place so that whatever lies outside the field of view is air."""
-    if not np.isfinite(hu).all():
-        raise InputError(source, "some of its values are not numbers, so can't be HU", EXPORT_HU)
-    hu[hu <= PADDING_HU] = AIR_HU
+    check_finite(source, hu)
+    hu[(hu <= PADDING_HU) | (hu > WRAPPED_HU)] = AIR_HU
     return hu
 
 

@@ -3,10 +3,10 @@
 import hashlib
 import math
 import re
-import unicodedata
 
 import numpy as np
 
+from shared_models.ct.choice import fold
 from shared_models.ct.hounsfield import spread_slices
 from shared_models.ct.scan import Picture, Scan
 
@@ -27,8 +27,7 @@ def fingerprint(image: Scan | Picture) -> str:
 
 def patient_key(patient_id: str) -> str:
     """What is left of an id after a typist or a spreadsheet: no case, spaces or leading zeros."""
-    key = "".join(unicodedata.normalize("NFKC", patient_id).casefold().split())
-    return re.sub(r"(?<!\d)0+(?=\d)", "", key)
+    return re.sub(r"(?<!\d)0+(?=\d)", "", fold(patient_id).replace(" ", ""))
 
 
 def _digest(shape: tuple[int, ...], voxels: bytes) -> str:

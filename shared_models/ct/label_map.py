@@ -21,7 +21,7 @@ def read_label_map(path: Path, roi: str | None) -> Structure:
     if not marked.size:
         raise empty_mask(path)
     planes = slice(marked[0], marked[-1] + 1)
-    outline = volume.layers[:, planes].any(axis=(0, 1))
+    outline = np.asarray(volume.layers[:, planes].any(axis=(0, 1)))
     rows, columns = (np.flatnonzero(outline.any(axis=axis)) for axis in (1, 0))
     layers = volume.layers[:, planes, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     labels = [

@@ -14,6 +14,7 @@ from shared_models.ct.scan import Mask, Scan
 from shared_models.errors import InputError
 
 ON_SLICE_SHARE = 0.2
+MAX_INFERRED_DEPTH_MM = 10.0  # planes further apart than any CT slices are separate parts
 # Moves every tie between two voxels the same way, whatever rounding the files went through.
 TIE_VOXELS = 1e-3
 EDGE_SLACK_VOXELS = 0.01
@@ -31,7 +32,7 @@ class Structure:
     voxels: NDArray[np.bool_]
     """(planes, rows, columns)"""
     slice_mm: float | None
-    """The depth that a plane stands for, if the file says; at most the distance to the next."""
+    """The depth that a plane stands for, if the file says; infinite for "as far as the next"."""
 
     @cached_property
     def heights_mm(self) -> NDArray[np.float64]:
@@ -154,13 +155,15 @@ def _check_covered(scan: Scan, plane: Plane, structure: Structure) -> None:
 def _depth_mm(scan: Scan, structure: Structure) -> float:
     """The depth of a plane. Where the file gives none, planes on the scan's slices are those."""
     closest_mm = np.diff(structure.heights_mm).min(initial=np.inf)
-    if structure.slice_mm and (stated_mm := min(structure.slice_mm, closest_mm)) < np.inf:
-        return float(stated_mm)
+    if structure.slice_mm and structure.slice_mm < np.inf:
+        return float(min(structure.slice_mm, closest_mm))
     heights_mm = structure.positions_mm @ scan.normal
     at = nearest(scan.heights_mm, heights_mm)
-    thinnest_mm = scan.thickness_mm[at].min()
-    on_slices = np.abs(heights_mm - scan.heights_mm[at]).max() <= ON_SLICE_SHARE * thinnest_mm
-    return float(thinnest_mm if on_slices or len(at) == 1 else closest_mm)
+    step_mm = 2 * np.abs(scan.slab_edges_mm[at] - scan.heights_mm[at, None]).min()
+    on_slices = np.abs(heights_mm - scan.heights_mm[at]).max() <= ON_SLICE_SHARE * step_mm
+    if (on_slices and not structure.slice_mm) or closest_mm > MAX_INFERRED_DEPTH_MM:
+        return float(step_mm)
+    return float(closest_mm)
 
 
 def _corners_mm(structure: Structure, reach_mm: float) -> NDArray[np.float64]:

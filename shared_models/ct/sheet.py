@@ -46,11 +46,14 @@ def read_sheet(path: Path, labels: Mapping[str, str], *, need_labels: bool = Tru
     rows = read_table(path, required, COLUMNS)
     classes = {fold(spelling): name for spelling, name in labels.items()}
     folder, nth = path.absolute().parent, Counter[str]()
+    sites: dict[str, str] = {}
     entries = []
     for row in rows:
         nth[patient_id := row.cells["patient_id"]] += 1
         case_id = numbered_id(patient_id, nth[patient_id]) if patient_id else f"row {row.number}"
-        entries.append((row, _case(row.cells, case_id, folder, classes)))
+        site = row.cells.get("site", "")
+        cells = row.cells | {"site": sites.setdefault(fold(site), site)}
+        entries.append((row, _case(cells, case_id, folder, classes)))
     clashes = _clashes(entries)
     cases, refused, taken = [], [], set()
     for row, case in entries:
@@ -125,6 +128,16 @@ def _file_faults(row: Row, case: Case) -> Iterator[_Problem]:
             yield error.cause, error.fix
 
 
+def _place(case: Case) -> object:
+    """What tells a lesion from the others in its scan."""
+    if case.mask:
+        return case.mask, fold(case.roi or "")
+    try:
+        return case.slices and parse_slices(case.slices, case.image)
+    except InputError:
+        return case.slices
+
+
 def _clashes(entries: Sequence[tuple[Row, Case]]) -> dict[int, list[_Problem]]:
     """For each row's number, what is wrong with it given the other rows."""
     problems = defaultdict(list)
@@ -138,8 +151,7 @@ def _clashes(entries: Sequence[tuple[Row, Case]]) -> dict[int, list[_Problem]]:
         if case.exclude or not row.cells["image"]:
             continue
         spellings[patient_key(case.patient_id)].setdefault(case.patient_id, row.number)
-        place = (case.mask, fold(case.roi or "")) if case.mask else fold(case.slices or "")
-        lesion = case.image, fold(case.series or ""), place
+        lesion = case.image, fold(case.series or ""), _place(case)
         if (first := first_with_lesion.setdefault(lesion, row.number)) != row.number:
             fix = "Remove one, or tell them apart by `mask`, `roi` or `slices`"
             problems[row.number].append((f"row {first} lists the same scan and lesion", fix))

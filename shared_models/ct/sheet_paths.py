@@ -1,8 +1,9 @@
 """Paths as a cases sheet gives them, which may have been typed on Windows."""
 
 import os
-import unicodedata
 from pathlib import Path, PureWindowsPath
+
+from shared_models.ct.choice import fold
 
 
 def resolve(cell: str, folder: Path) -> Path:
@@ -13,10 +14,10 @@ def resolve(cell: str, folder: Path) -> Path:
     windows = PureWindowsPath(cell)
     if windows.drive:
         # A cohort that was copied from Windows: the path passes through the sheet's own folder.
-        names = [_fold(part) for part in windows.parts]
-        if names.count(_fold(folder.name)) != 1:
+        names = [fold(part) for part in windows.parts]
+        if names.count(fold(folder.name)) != 1:
             return Path(cell) if Path(cell).is_absolute() else path
-        path = folder.joinpath(*windows.parts[names.index(_fold(folder.name)) + 1 :])
+        path = folder.joinpath(*windows.parts[names.index(fold(folder.name)) + 1 :])
     else:
         path = folder / windows.as_posix()
     return _in_any_case(Path(os.path.abspath(path)))  # noqa: PTH100
@@ -28,12 +29,8 @@ def _in_any_case(path: Path) -> Path:
     try:
         for part in path.parts[1:]:
             if not (found / part).exists():
-                (part,) = (e.name for e in found.iterdir() if _fold(e.name) == _fold(part))
+                (part,) = (e.name for e in found.iterdir() if fold(e.name) == fold(part))
             found /= part
     except (OSError, ValueError):
         return path
     return found
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

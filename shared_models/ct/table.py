@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from shared_models.ct.choice import fold
 from shared_models.ct.limits import MB, check_bytes, check_file, reading
 from shared_models.errors import InputError
 
@@ -72,7 +73,7 @@ def read_table(path: Path, required: Sequence[str], known: Collection[str]) -> l
 
 
 def _column_name(cell: str, known: Collection[str]) -> str | None:
-    letters = re.sub(r"[\W_]", "", cell.casefold())
+    letters = re.sub(r"[\W_]", "", fold(cell))
     return next((name for name in known if name.replace("_", "") == letters), None)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shared_models.ct import geometry
 from shared_models.ct.folders import split_name
 from shared_models.ct.geometry import Plane, check_positions
-from shared_models.ct.hounsfield import check_hu, spread_slices, without_padding
+from shared_models.ct.hounsfield import check_finite, check_hu, spread_slices, without_padding
 from shared_models.ct.limits import (
     EXPORT_AGAIN,
     MAX_FILE_BYTES,
@@ -92,6 +92,8 @@ def read_volume_scan(path: Path) -> Scan:
     def values(slices: Sequence[int]) -> NDArray[np.float32]:
         return np.ascontiguousarray(voxels[list(slices)], dtype=np.float32)
 
+    if voxels.dtype.kind == "f":
+        check_finite(path, voxels)
     check_hu(path, values(spread_slices(len(voxels), SAMPLED_SLICES)))
     return Scan(
         source=path,

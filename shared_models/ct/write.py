@@ -32,7 +32,8 @@ def write_nifti(scan: Scan, volume: NDArray[Any], path: Path) -> None:
     if even_positions(scan.positions_mm) is None:
         count = round(np.ptp(scan.heights_mm) / np.diff(scan.heights_mm).min()) + 1
         check_shape(scan.source, (count, *scan.shape[1:]))
-        volume = volume[nearest(scan.heights_mm, np.linspace(*scan.heights_mm[[0, -1]], count))]
+        even_mm = np.linspace(scan.heights_mm[0], scan.heights_mm[-1], count)
+        volume = volume[nearest(scan.heights_mm, even_mm)]
     first_mm, last_mm = scan.positions_mm[[0, -1]]
     steps = len(volume) - 1
     step_mm = (last_mm - first_mm) / steps if steps else scan.normal * scan.lone_slice_mm
