@@ -20,7 +20,7 @@ CT_CLASSES = {
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
 }
-# All that is read of a slice's header. Keeping the rest would take three times the memory.
+# All that is read of a slice's header. A folder's headers are all in memory at once.
 _KEPT = """
     ImageType SOPClassUID Modality SeriesDescription PatientID SliceThickness SeriesInstanceUID
     SeriesNumber ImagePositionPatient ImageOrientationPatient FrameOfReferenceUID SamplesPerPixel

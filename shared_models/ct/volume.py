@@ -111,7 +111,7 @@ def _read_nifti(path: Path) -> _Stored:
     """Through nibabel, since ITK fills a truncated file with zeros and drops a tilt's shear."""
     import nibabel
 
-    size = check_file(path)
+    check_file(path)
     zipped = path.name.lower().endswith(".gz")
     with gzip.open(path) if zipped else path.open("rb") as file:
         block = file.read(nibabel.Nifti2Header.sizeof_hdr)
@@ -127,10 +127,7 @@ def _read_nifti(path: Path) -> _Stored:
             header.get_data_dtype(),
             max(header.get_data_offset(), kind.single_vox_offset),
         )
-        needed = start + _checked_bytes(path, shape[:3], dtype.itemsize)
-        check_bytes(path, needed, MAX_FILE_BYTES, "its unpacked size")
-        if needed > size * (MAX_GZIP_RATIO if zipped else 1):
-            raise EOFError("it ends before its voxels do")
+        _check_claim(path, shape[:3], dtype.itemsize, zipped=zipped)
         voxels = np.empty(shape[2::-1], dtype)
         file.seek(start)
         if any(file.readinto(part.view(np.uint8).data) < part.nbytes for part in voxels):
@@ -165,7 +162,7 @@ def _read_nrrd(path: Path) -> _Stored:
         raise InputError(path, f"it has {reader.GetDimension()} axes, not 3", "Save one 3D volume")
     count = reader.GetNumberOfComponents()
     voxel_bytes = count * sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    _checked_bytes(path, reader.GetSize(), voxel_bytes)
+    _check_claim(path, reader.GetSize(), voxel_bytes, zipped=b"\nencoding: raw" not in header)
     voxels = sitk.GetArrayFromImage(reader.Execute())
     affine = np.eye(4)
     affine[:3, :3] = np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()
@@ -174,12 +171,14 @@ def _read_nrrd(path: Path) -> _Stored:
     return np.moveaxis(voxels.reshape(*voxels.shape[:3], count), -1, 0), affine, fields
 
 
-def _checked_bytes(path: Path, shape: Sequence[int], voxel_bytes: int) -> int:
+def _check_claim(path: Path, shape: Sequence[int], voxel_bytes: int, *, zipped: bool) -> None:
+    """Refuse a size past the limits, or more than the file could hold, before it is allocated."""
     # Which axis runs across the slices isn't known yet: the longest may.
     check_shape(path, sorted(shape, reverse=True))
     size = math.prod(shape) * voxel_bytes
     check_bytes(path, size, MAX_FILE_BYTES, "its unpacked size")
-    return size
+    if size > path.stat().st_size * (MAX_GZIP_RATIO if zipped else 1):
+        raise EOFError("it ends before its voxels do")
 
 
 def _several_volumes(path: Path, count: int) -> InputError:

@@ -131,10 +131,13 @@ def test_a_nifti_that_claims_too_much(ct, tmp_path, shape, dtype, cause):
     assert cause in cause_in_little_memory(ex.read, ct, path)
 
 
-def test_a_nrrd_that_claims_too_much(tmp_path):
+@pytest.mark.parametrize(
+    ("sizes", "cause"), [(b"4000 4000 4000", "limit"), (b"1024 1024 1024", "before its voxels")]
+)
+def test_a_nrrd_that_claims_too_much(tmp_path, sizes, cause):
     path = ex.save_volume(ex.CHEST, tmp_path / "a.nrrd")
-    path.write_bytes(path.read_bytes().replace(b"sizes: 27 21 12", b"sizes: 4000 4000 4000"))
-    assert "limit" in cause_in_little_memory(read_image, path)
+    path.write_bytes(path.read_bytes().replace(b"27 21 12", sizes))
+    assert cause in cause_in_little_memory(read_image, path)
 
 
 def test_a_picture_bomb(tmp_path):
