@@ -31,8 +31,8 @@ class Box(NamedTuple):
         An empty mask gives the whole image.
         """
         height, width = mask.shape[-2:]
-        flat = mask.reshape(-1, height, width).any(axis=0)
-        rows, columns = np.flatnonzero(flat.any(axis=1)), np.flatnonzero(flat.any(axis=0))
+        stack = mask.reshape(-1, height, width)
+        rows, columns = (np.flatnonzero(stack.any(axis=(0, axis))) for axis in (2, 1))
         if not rows.size:
             return cls.whole(mask)
         return cls(

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 Field = NDArray[np.float32]
 Filter = Callable[[Field], Field]
 
-CELLS_PER_SIGMA = 3
-"""The bilateral grid's resolution: a pixel lies within a sixth of a sigma of its cell's centre."""
+CELLS_PER_SIGMA = 4
+"""In the bilateral grid, a pixel lies within an eighth of a sigma of its cell's centre."""
 NEGLIGIBLE_SIGMAS = 6.0
 
 
@@ -40,7 +40,7 @@ def dense_crf(grey: NDArray[np.uint8], prior: Field, kernels: Kernels) -> Field:
         terms.append((blur, scale, weight * scale))
     # With two labels, one field (foreground minus background) carries both messages.
     unary = np.log(prior / (1 - prior))
-    lead = 2 * prior - 1
+    lead: np.ndarray = 2 * prior - 1
     for _ in range(kernels.iterations):
         logit = unary.copy()
         for blur, scale, weighted_scale in terms:
@@ -57,7 +57,7 @@ def _smoothness(grey: NDArray[np.uint8], kernels: Kernels) -> Filter:
 def _appearance(grey: NDArray[np.uint8], kernels: Kernels) -> Filter:
     """The kernel over position and grey level, as a blur of a coarse (y, x, grey) grid."""
     sigmas = (kernels.appearance_px, kernels.appearance_px, kernels.appearance_grey)
-    steps = [max(round(sigma / CELLS_PER_SIGMA), 1) for sigma in sigmas]
+    steps = [max(int(sigma / CELLS_PER_SIGMA), 1) for sigma in sigmas]
     rows, columns = (np.arange(side) // steps[0] for side in grey.shape)
     levels = grey.astype(np.intp) // steps[2]
     shape = (rows[-1] + 1, columns[-1] + 1, levels.max() + 1)

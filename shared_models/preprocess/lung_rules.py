@@ -24,6 +24,8 @@ TISSUE_HU = -400.0
 LUMEN_HU = -850.0
 PURE_AIR_HU = -940.0
 """Lung holds blood, so it is denser than this; the room and the airways are not."""
+FOAM_HU = -870.0
+"""Vessels make a tenth of any lung denser than this; foam is even throughout."""
 POCKET_CONTRAST_HU = 80.0
 MAX_POCKET_SHARE = 0.5
 """Pure air this much darker and smaller than the lungs is gas, or lies by an arm or the couch."""
@@ -36,8 +38,11 @@ TRACHEA_OFFSET_MM = 20.0
 BRONCHUS_OFFSET_MM = 45.0
 """How far from the midline the centres of the trachea and of the main bronchi may lie."""
 AIRWAY_WALL_MM = 3.0
-MIN_WALLED_SHARE = 0.7
-"""Of a lung's outline, the part along tissue; the field of view may cut the rest."""
+MIN_ENCLOSED_SHARE = 0.7
+"""Of a closed space's outline, the part within the body: a blanket or couch may close it too."""
+MIN_OPEN_LUNG_MM2 = 600.0
+MIN_WALLED_SHARE = 0.4
+"""The same for a lung that the field of view cuts open."""
 MIN_SIDE_SHARE = 0.15
 """A piece with this much on each side of the midline is both lungs."""
 
@@ -49,11 +54,11 @@ def segment_slice(hu: NDArray[np.float32], pixel_mm: PixelMm) -> Region:
         return np.zeros(hu.shape, bool)
     grid_mm = max(GRID_MM, min(pixel_mm))
     coarse = resize(hu, tuple(max(round(side / grid_mm), 1) for side in field_mm))
-    body = find_body(coarse, grid_mm)
-    box = Box.around(body, (2, 2))
+    outline = _outline(coarse, grid_mm)
+    box = Box.around(outline, (2, 2))
     lungs = np.zeros(coarse.shape, bool)
-    if body.any():
-        box.cut(lungs)[:] = _lungs_in_body(box.cut(coarse), box.cut(body), grid_mm)
+    if outline.any():
+        box.cut(lungs)[:] = _lungs_within(box.cut(coarse), box.cut(outline), grid_mm)
     # The coarse outline is right to a pixel; within that band the slice's own values decide.
     core = erode(lungs, 1) | (lungs & (coarse >= TISSUE_HU))
     reach = resize_mask(dilate(lungs, 1), hu.shape)
@@ -67,13 +72,22 @@ def find_body(hu: NDArray[np.float32], grid_mm: float) -> Region:
     for other in others:
         # Lung lies between the parts of one chest; the room, between it and an arm or the couch.
         between = convex_hull(body | other) & ~convex_hull(body) & ~other & (hu < TISSUE_HU)
-        if between.any() and np.median(hu[between]) > PURE_AIR_HU:
+        if _is_open_lung(hu, between, grid_mm):
             body |= other
     return body
 
 
-def _lungs_in_body(hu: NDArray[np.float32], body: Region, grid_mm: float) -> Region:
-    outline = convex_hull(body)
+def _outline(hu: NDArray[np.float32], grid_mm: float) -> Region:
+    """The body's hull, widened over any lung whose chest wall is outside the field of view."""
+    outline = convex_hull(find_body(hu, grid_mm))
+    spongy = opening((hu > PURE_AIR_HU) & (hu < TISSUE_HU), 2)
+    for piece in pieces(spongy, MIN_OPEN_LUNG_MM2 / grid_mm**2):
+        if MIN_WALLED_SHARE < outline[piece].mean() < 1 and _is_open_lung(hu, piece, grid_mm):
+            outline = convex_hull(outline | dilate(piece, 1))
+    return outline
+
+
+def _lungs_within(hu: NDArray[np.float32], outline: Region, grid_mm: float) -> Region:
     centre = np.argwhere(outline).mean(axis=0)
     midline = float(centre[1])
     air = _inner_air(hu, outline, grid_mm)
@@ -98,8 +112,9 @@ def _inner_air(hu: NDArray[np.float32], outline: Region, grid_mm: float) -> Regi
             continue
         whole = fill_holes(piece)
         rim = whole & (dilate(~whole, 1) | ~within_skin)
-        walled = within_skin[rim].mean() >= MIN_WALLED_SHARE
-        if walled and (enclosed[piece].all() or _is_cut_lung(hu[piece], grid_mm)):
+        walled = within_skin[rim].mean()
+        whole_lung = walled >= MIN_ENCLOSED_SHARE and enclosed[piece].all()
+        if whole_lung or (walled >= MIN_WALLED_SHARE and _is_open_lung(hu, piece, grid_mm)):
             inner |= piece
     return inner
 
@@ -107,12 +122,16 @@ def _inner_air(hu: NDArray[np.float32], outline: Region, grid_mm: float) -> Regi
 def _is_pocket(hu: NDArray[np.float32], lungs_hu: NDArray[np.float32]) -> bool:
     if hu.size >= MAX_POCKET_SHARE * lungs_hu.size:
         return False
-    return bool(np.median(hu) < min(PURE_AIR_HU, np.median(lungs_hu) - POCKET_CONTRAST_HU))
+    return bool(np.median(hu) < min(PURE_AIR_HU, float(np.median(lungs_hu)) - POCKET_CONTRAST_HU))
 
 
-def _is_cut_lung(hu: NDArray[np.float32], grid_mm: float) -> bool:
-    """Tells a lung that opens to the outside from a fold of skin or the gap beside an arm."""
-    return bool(hu.size * grid_mm**2 > 2 * MAX_AIRWAY_MM2 and np.median(hu) > PURE_AIR_HU)
+def _is_open_lung(hu: NDArray[np.float32], space: Region, grid_mm: float) -> bool:
+    """Tells lung from the room and from a couch's foam, where no wall says which it is."""
+    inside_hu = hu[erode(space, 2)]
+    if inside_hu.size * grid_mm**2 < MIN_OPEN_LUNG_MM2:
+        return False
+    median_hu, high_hu = np.percentile(inside_hu, [50, 90])
+    return bool(median_hu > PURE_AIR_HU and high_hu > FOAM_HU)
 
 
 def _airways(hu: NDArray[np.float32], air: Region, midline: float, grid_mm: float) -> Region:

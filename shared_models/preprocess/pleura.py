@@ -19,6 +19,7 @@ MAX_NODULE_MM2 = 300.0
 MIN_DENT_PIXELS = 3
 MIN_DENT_DEPTH = 0.3
 """A dent's mean depth over its mouth's width: 0.39 for half a disc, far less for the heart."""
+MIN_SOLIDITY = 0.7
 MAX_TUMOUR_MM = 80.0
 MIN_OUTWARD_COSINE = 0.6
 MAX_MEDIAL_COSINE = 0.25
@@ -52,7 +53,7 @@ def _on_ribs(lung: Region, centre: NDArray[np.float64], grid_mm: float) -> Regio
         width = np.hypot(*(ends[1] - ends[0])) + 2
         if width * grid_mm < MAX_TUMOUR_MM and _faces_ribs(ends.mean(axis=0), lung_centre, centre):
             bulge = min(width**2 * grid_mm / (8 * RIB_RADIUS_MM), dent.sum() / width / 2)
-            y, x = np.indices(lung.shape, sparse=True)
+            y, x = np.arange(lung.shape[0])[:, None], np.arange(lung.shape[1])
             to_ends = sum(np.hypot(y - end[0], x - end[1]) for end in ends)
             lesions |= dent | (to_ends <= np.hypot(width - 2, 2 * bulge + 1))
     return lesions
@@ -74,9 +75,9 @@ def _anywhere(lung: Region, grid_mm: float) -> Region:
     lesions = np.zeros_like(lung)
     for dent in pieces(rolled & ~lung, MIN_DENT_PIXELS):
         area, mouth = dent.sum(), (dent & edge).sum()
-        if area > mouth and area * grid_mm**2 < MAX_NODULE_MM2:
-            # The rolling disc sags into a dent, and the hull takes that back.
-            lesions |= convex_hull(dent | (dilate(dent, 1.5) & lung))
-        elif area >= MIN_DENT_DEPTH * mouth**2:
-            lesions |= dent
+        small = area > mouth and area * grid_mm**2 < MAX_NODULE_MM2
+        if small or area >= MIN_DENT_DEPTH * mouth**2:
+            # The disc sags into a dent; the hull takes that back, except from a vessel tree.
+            hull = convex_hull(dent | (dilate(dent, 1.5) & lung))
+            lesions |= hull if small or dent[hull & ~lung].mean() > MIN_SOLIDITY else dent
     return lesions

@@ -10,6 +10,7 @@ from shared_models.ct.scan import Mask, Scan
 from shared_models.preprocess.boxes import Box
 from shared_models.preprocess.extras import import_extra
 
+PYRADIOMICS_BIN_WIDTH_HU = 25.0
 # Listed here so that every party builds the same model, with any release of the extra or none.
 FEATURES = {
     "shape": """
@@ -58,7 +59,7 @@ PYRADIOMICS_NAMES = tuple(
 )
 
 
-def pyradiomics_features(scan: Scan, mask: Mask, bin_width_hu: float) -> list[float]:
+def pyradiomics_features(scan: Scan, mask: Mask) -> list[float]:
     """The values of `PYRADIOMICS_NAMES` on the unfiltered image, with 0 for an undefined one."""
     import SimpleITK as sitk
 
@@ -73,7 +74,9 @@ def pyradiomics_features(scan: Scan, mask: Mask, bin_width_hu: float) -> list[fl
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for group, names in FEATURES.items():
             # Texture stays within slices, since their spacing differs severalfold between sites.
-            calculator = classes[group](image, label, binWidth=bin_width_hu, force2D=True)
+            calculator = classes[group](
+                image, label, binWidth=PYRADIOMICS_BIN_WIDTH_HU, force2D=True
+            )
             for name in names.split():
                 calculator.enableFeatureByName(name)
             found = calculator.execute()
@@ -84,10 +87,11 @@ def pyradiomics_features(scan: Scan, mask: Mask, bin_width_hu: float) -> list[fl
 def _evenly_spaced(scan: Scan, mask: Mask) -> tuple[NDArray[np.float64], NDArray[np.bool_], float]:
     """The lesion's box on the even grid that pyradiomics assumes, each plane its nearest slice."""
     heights_mm = scan.positions_mm @ np.cross(scan.x_direction, scan.y_direction)
-    first, last = mask.slices[0], mask.slices[-1]
-    gaps_mm = abs(np.diff(heights_mm[max(first - 1, 0) : last + 2]))
-    step_mm = float(np.median(gaps_mm)) if gaps_mm.size else min(scan.pixel_mm)
+    # The lesion reaches halfway to the empty slice on either side.
+    first, last = max(mask.slices[0] - 1, 0), mask.slices[-1] + 1
     above_mm = abs(heights_mm[first : last + 1] - heights_mm[first])
+    gaps_mm = np.diff(above_mm)
+    step_mm = float(np.median(gaps_mm)) if gaps_mm.size else min(scan.pixel_mm)
     planes_mm = np.arange(round(above_mm[-1] / step_mm) + 1) * step_mm
     nearest = abs(planes_mm[:, None] - above_mm).argmin(axis=1)
 

@@ -14,7 +14,8 @@ from shared_models.study.preprocessing import Preprocess
 SSF_MM = (0, 2, 3, 4, 5, 6)
 """The spatial scale filters: each is a LoG's sigma, and 0 is the unfiltered image."""
 STATISTICS = ("mean", "sd", "entropy", "mpp", "skewness", "kurtosis")
-BIN_WIDTH_HU = 25.0
+BIN_WIDTH_HU = 5.0
+"""For entropy. At the coarse scales a small nodule would span few bins of the usual 25 HU."""
 TRUNCATE_SIGMAS = 4.0
 FLAT_SD_HU = 1e-6
 """Below this, the spread is rounding error, and skewness and kurtosis are taken as 0."""
@@ -38,7 +39,7 @@ def radiomic_features(scan: Scan, mask: Mask, settings: Preprocess) -> dict[str,
         image = ssf**2 * laplacian_of_gaussian(hu, ssf, scan.pixel_mm) if ssf else hu
         values += statistics(image[voxels])
     if settings.pyradiomics:
-        values += pyradiomics_features(scan, mask, BIN_WIDTH_HU)
+        values += pyradiomics_features(scan, mask)
     return dict(zip(feature_names(settings), values, strict=True))
 
 
