@@ -296,7 +296,7 @@ def test_a_killed_run_leaves_no_worker_and_is_resumed(rows, folder, reads, tmp_p
     command = [sys.executable, "-c", KILLED_RUN, tmp_path / "export" / "cases.csv", folder]
     # This returns only once the worker too has let go of the pipes.
     killed = subprocess.run(command, capture_output=True, timeout=120)
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == -signal.SIGKILL, killed.stderr.decode()
     with pytest.raises(InputError, match="interrupted"):
         open_cohort(folder, STUDY)
     resumed = prepare(rows, folder)
