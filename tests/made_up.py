@@ -1,0 +1,116 @@
+"""Small made-up cohorts, cached without any scan, and a federation to run them on."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from client.app import make_client_app
+from client.site import Site
+from server.app import make_server_app, open_run
+from server.state import RunState
+from shared_models.preprocess.cache import Cohort, PreparedCase
+from shared_models.preprocess.radiomics import feature_names
+from shared_models.study.file import amend, make_study
+from shared_models.study.schema import Study
+from shared_models.training.backbones import Pretrained
+from shared_models.training.runtime import Runtime
+from simulations.local_engine import run_locally
+
+CPU = Runtime.choose("cpu", "float32")
+PUBLISHED = Pretrained()
+ONE_ROUND = {"rounds": 1, "epochs": 1}
+TINY = {
+    "recipe": "demo",
+    "split": {"folds": 4, "validation": 0.3},
+    "preprocess": {"patch_size": 32, "cae_size": 32, "extract_size": 64},
+    "ivista": {
+        "swin": {"rounds": 2, "epochs": 1},
+        "cae_pretraining": ONE_ROUND,
+        "cae_finetuning": ONE_ROUND,
+        "cae": ONE_ROUND,
+        "radiomics": {"rounds": 3},
+        "fusion": {**ONE_ROUND, "held_out": 0.3},
+    },
+    "kdbbn": {"rounds": 2, "epochs": 1},
+    "distillation": {"teacher": ONE_ROUND, "student": ONE_ROUND},
+}
+
+
+def tiny_study(sites=("a", "b"), **changes):
+    return amend(make_study(TINY), {"roster": [{"name": name} for name in sites], **changes})
+
+
+def make_cases(folder, study, prefix, patients, *, labels=None, seed=0):
+    """Every fifth patient has two lesions. Brightness and radiomics rise with the class."""
+    rng, sizes = np.random.default_rng([seed, *prefix.encode()]), study.preprocess
+    labels = labels or ("AIS", "MIA", "IAC")
+    folder.mkdir(parents=True, exist_ok=True)
+    cases = []
+    for number in range(patients):
+        for lesion in range(1 + (number % 5 == 0)):
+            label = labels[(number + lesion) % len(labels)]
+            level, slices = study.classes.index(label), rng.integers(1, 5)
+
+            def images(*shape, level=level):
+                return rng.integers(40 * level, 40 * level + 100, shape, np.uint8)
+
+            arrays = {
+                "patches": images(slices, sizes.patch_size, sizes.patch_size),
+                "patch_masks": images(slices, sizes.patch_size, sizes.patch_size),
+                "lung_slices": images(slices, sizes.cae_size, sizes.cae_size),
+                "radiomics": 100 + 10 * rng.normal(level / 4, size=len(feature_names(sizes))),
+                "extracts": images(min(slices, 2), 6, sizes.extract_size, sizes.extract_size),
+            }
+            case_id = f"{prefix}{number}-{lesion}"
+            save_file(arrays, folder / f"{case_id}.safetensors")
+            cases.append(
+                PreparedCase(
+                    case_id=case_id,
+                    patient_id=f"{prefix}{number}",
+                    label=label,
+                    file=folder / f"{case_id}.safetensors",
+                    inputs=frozenset(arrays),
+                    fingerprint=case_id,
+                )
+            )
+    return tuple(cases)
+
+
+def make_cohorts(folder, study, patients=40):
+    """A cohort for each site on the roster, and a public pool."""
+    cohorts = {
+        member.name: Cohort(cases=make_cases(folder, study, member.name, patients))
+        for member in study.roster
+    }
+    public = make_cases(folder, study, "public", 8)
+    return cohorts, Cohort(cases=tuple(replace(case, label=None) for case in public))
+
+
+@dataclass
+class Federation:
+    study: Study
+    state: RunState
+    sites: list[Site]
+    public: Cohort
+    folder: Path
+
+    def run(self, clients=None):
+        server = make_server_app(
+            study=self.study, state=self.state, public=self.public, folder=self.folder, runtime=CPU
+        )
+        run_locally(server, clients or [make_client_app(site) for site in self.sites])
+        return self
+
+    def digests(self):
+        return {name: job.best for name, job in self.state.record.jobs.items()}
+
+
+def federation(folder, study, cohorts, public=None):
+    sites = [
+        Site(name=name, study=study, cohort=cohort, folder=folder / "sites" / name, runtime=CPU)
+        for name, cohort in cohorts.items()
+    ]
+    state = open_run(study, folder, PUBLISHED)
+    return Federation(study, state, sites, public or Cohort(cases=()), folder)
