@@ -1,37 +1,63 @@
 """The Flower ClientApp."""
 
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import torch
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from client.folder import ERROR_LOG
 from client.site import Site
-from shared_models.exchange.request import DeclinedError, Failure
+from shared_models.exchange.request import DeclinedError, Failure, Request
 from shared_models.exchange.wire import buffer_content, parcel_of
+from shared_models.terminal import Say
 
-ERROR_LOG = "errors.log"
 
-
-def make_client_app(site: Site) -> ClientApp:
-    """An app that answers for `site`."""
+def make_client_app(
+    current_site: Callable[[], Site], folder: Path, say: Say = lambda line: None
+) -> ClientApp:
+    """An app that answers for a site, which `current_site` gives anew for each request."""
     app = ClientApp()
+    last_problem = ""
 
     @app.train()
     def answer(message: Message, context: Context) -> Message:
+        nonlocal last_problem
+        started = time.monotonic()
         try:
-            vector = site.answer(parcel_of(message.content))
+            parcel, site = parcel_of(message.content), current_site()
+            vector = site.answer(parcel)
         # Flower would send an exception's text, paths and all, to the server.
         except Exception as error:
             failure = _failure(error)
-            if failure is not Failure.MISSING_WEIGHTS:
-                _log(site)
+            detail = error.detail if isinstance(error, DeclinedError) else ""
+            problem = f"This site can't answer: {failure.explanation}. {detail}".strip()
+            if failure is not Failure.MISSING_WEIGHTS and problem != last_problem:
+                say(last_problem := problem)
+                _log(folder)
             return Message(Error(failure.value, failure.name), reply_to=message)
+        last_problem = ""
+        say(f"{_describe(parcel.request, site)} ({time.monotonic() - started:.1f} s)")
         return Message(buffer_content(vector), reply_to=message)
 
     return app
+
+
+def _describe(request: Request, site: Site) -> str:
+    if request.purpose == "check":
+        return f"Ready: {len(site.cohort.cases)} lesions, on {site.bench.runtime}"
+    tasks = (
+        f"{task.job} {task.step + 1}/{site.bench.jobs[task.job].training.rounds}"
+        if task.action == "train"
+        else f"{task.action} {task.job}"
+        for task in request.tasks
+    )
+    return f"Round {request.round}: {', '.join(tasks) or request.purpose}"
 
 
 def _failure(error: Exception) -> Failure:
@@ -42,12 +68,18 @@ def _failure(error: Exception) -> Failure:
             return Failure.NOT_FINITE
         case MemoryError() | torch.OutOfMemoryError():
             return Failure.OUT_OF_MEMORY
+        case RuntimeError() if "can't allocate memory" in str(error):  # PyTorch, on a CPU
+            return Failure.OUT_OF_MEMORY
+        case OSError():
+            return Failure.DISK
         case _:
             return Failure.INTERNAL
 
 
-def _log(site: Site) -> None:
+def _log(folder: Path) -> None:
     entry = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC\n{traceback.format_exc()}\n"
     # A full disk must not let an exception, with its path, escape after all.
-    with suppress(OSError), (site.folder / ERROR_LOG).open("a", encoding="utf-8") as log:
-        log.write(entry)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / ERROR_LOG).open("a", encoding="utf-8") as log:
+            log.write(entry)

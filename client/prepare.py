@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from client.folder import COHORT_FOLDER, REVIEW_FOLDER, STUDY_FILE, UNET_FILE
 from client.pictures import draw_case, read_measures
 from client.pictures_outliers import rank
 from client.pictures_page import clear_pages, write_pages
 from shared_models.ct.sheet import read_sheet
 from shared_models.preprocess.batch import prepare_cases
 from shared_models.preprocess.cache import Cohort
-from shared_models.preprocess.cache_files import OWNER_ONLY, claim, picture_file, unwritable
+from shared_models.preprocess.cache_files import claim, picture_file
+from shared_models.storage import OWNER_ONLY, unwritable
 from shared_models.study.file import make_study, read_study
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, silent
-
-# Within a site's folder. The pages lie outside the cache, since refusals quote paths.
-COHORT_FOLDER, REVIEW_FOLDER, STUDY_FILE = "cohort", "review", "study.toml"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +47,8 @@ def prepare_site(
     if study_file is None and (site / STUDY_FILE).exists():
         study_file = site / STUDY_FILE
     study = read_study(study_file) if study_file else make_study({})
+    if unet is None and study.preprocess.lungs == "unet" and (site / UNET_FILE).exists():
+        unet = site / UNET_FILE
     sheet = read_sheet(sheet_file, study.labels)
     try:
         site.mkdir(OWNER_ONLY, parents=True, exist_ok=True)

@@ -7,25 +7,25 @@ import numpy as np
 
 from client.census import Splits, take_census
 from client.checks import check_request
+from client.journal import record_request
 from client.store import WeightStore
+from client.trial import take_trial_steps
 from shared_models.bundle.networks import usable
 from shared_models.bundle.scoring import Scored, probability_rows, write_predictions
 from shared_models.bundle.workbench import Frozen, Workbench
 from shared_models.evaluation.counts import confusion
 from shared_models.exchange.codec import Scale
 from shared_models.exchange.replies import reply_format
-from shared_models.exchange.request import DeclinedError, Failure, Parcel, Request, Task
+from shared_models.exchange.request import Parcel, Task
 from shared_models.exchange.vector import code_limit
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import Cohort, PreparedCase
-from shared_models.storage import read_json, write_json
 from shared_models.study.schema import Study
 from shared_models.study.splits import Split, derive_seed, split_of
 from shared_models.training.batches import Example
 from shared_models.training.runtime import Runtime
 from shared_models.training.trainer import assess, train_round
 
-RUN_FORMAT = 1
 TEST_PREDICTIONS_FILE = "test_predictions.csv"
 
 
@@ -37,17 +37,32 @@ class Site:
     ) -> None:
         cohort.require_complete()
         self.name, self.study, self.cohort, self.folder = name, study, cohort, folder
-        self._bench = Workbench(study, runtime)
+        self.bench = Workbench(study, runtime)
         self._weights = WeightStore()
+        self._fits = False
 
     def answer(self, parcel: Parcel) -> bytes:
-        """The vector to be summed. Nothing else leaves the site."""
-        request, bench = parcel.request, self._bench
+        """The request's seal and the vector to be summed. Nothing else leaves the site."""
+        request, bench = parcel.request, self.bench
         check_request(request, self.study)
-        self._freeze_cohort(request)
-        self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
+        record_request(self.folder, request, self.cohort.digest)
         splits = self._splits(request.fold)
-        values = {} if request.tasks else take_census(self.study, splits, self.cohort.excluded)
+        values: dict[str, Any]
+        if request.purpose == "check":
+            if not self._fits:
+                take_trial_steps(bench, splits)
+                self._fits = True
+            values = {"gpus": int(bench.runtime.device.type == "cuda")}
+        elif request.purpose == "census":
+            values = take_census(self.study, splits, self.cohort.excluded)
+        else:
+            values = self._do_tasks(parcel, splits)
+        return request.seal + reply_format(request, self.study, bench.layout).encode(values)
+
+    def _do_tasks(self, parcel: Parcel, splits: Splits) -> dict[str, Any]:
+        request, bench = parcel.request, self.bench
+        self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
+        values: dict[str, Any] = {}
         tested: list[Scored] = []
         for task in request.tasks:
             own: dict[str, Any]
@@ -61,20 +76,22 @@ class Site:
             values |= {f"{task.job}/{name}": value for name, value in own.items()}
         if tested:
             rows = probability_rows([case.case_id for case in splits[Split.TEST]], tested)
-            write_predictions(self._run_folder(request) / TEST_PREDICTIONS_FILE, rows, self.study)
-        return reply_format(request, self.study, bench.layout).encode(values)
+            write_predictions(
+                self.folder / "runs" / request.run / TEST_PREDICTIONS_FILE, rows, self.study
+            )
+        return values
 
     def _validate(self, task: Task, splits: Splits) -> dict[str, Any]:
         examples = self._examples(task, splits, Split.VALIDATION)
-        network = self._bench.load(self._bench.jobs[task.job], self._weights[task.weights])
-        loss, assigned = assess(network, examples, self._bench.runtime)
+        network = self.bench.load(self.bench.jobs[task.job], self._weights[task.weights])
+        loss, assigned = assess(network, examples, self.bench.runtime)
         targets = [example.target for example in examples]
         return {"loss": loss, "confusion": confusion(targets, assigned, len(task.group_counts))}
 
     def _train(self, task: Task, splits: Splits, parcel: Parcel) -> dict[str, Any]:
-        job, before = self._bench.jobs[task.job], self._weights[task.weights]
+        job, before = self.bench.jobs[task.job], self._weights[task.weights]
         examples = self._examples(task, splits, *job.learns_from)
-        network = self._bench.load(job, before)
+        network = self.bench.load(job, before)
         seed = derive_seed(self.study, "train", self.name, parcel.request.fold, job.name, task.step)
         train_round(
             network,
@@ -82,12 +99,12 @@ class Site:
             network.objective(examples, task.group_counts),
             training=job.training,
             step=task.step,
-            runtime=self._bench.runtime,
+            runtime=self.bench.runtime,
             seed=seed,
         )
         # Each site weights its own update, so that the server has only to add.
         share = np.float32(len(examples) / sum(task.group_counts))
-        layout, after = self._bench.layout(job), Weights.of(network)
+        layout, after = self.bench.layout(job), Weights.of(network)
         change = layout.difference(after, before)
         change *= share
         if not np.isfinite(change).all():
@@ -98,15 +115,15 @@ class Site:
         return {"change": codes, "saturated": saturated, "statistics": statistics}
 
     def _test(self, task: Task, splits: Splits) -> Scored:
-        job = self._bench.jobs[task.job]
+        job = self.bench.jobs[task.job]
         cases = usable(splits[Split.TEST], job)
-        logits = self._bench.logits(job, cases, self._weights[task.weights], self._frozen(task))
+        logits = self.bench.logits(job, cases, self._weights[task.weights], self._frozen(task))
         return Scored(self.study, job, cases, logits)
 
     def _examples(self, task: Task, splits: Splits, *wanted: Split) -> list[Example]:
-        job = self._bench.jobs[task.job]
+        job = self.bench.jobs[task.job]
         cases = usable([case for split in wanted for case in splits[split]], job)
-        return self._bench.examples(job, cases, self._frozen(task))
+        return self.bench.examples(job, cases, self._frozen(task))
 
     def _frozen(self, task: Task) -> Frozen:
         return {kind: self._weights[digest] for kind, digest in task.frozen.items()}
@@ -117,14 +134,3 @@ class Site:
         for case in sorted(self.cohort.cases, key=lambda case: case.case_id):
             splits[split_of(self.study, case.patient_id, fold)].append(case)
         return splits
-
-    def _run_folder(self, request: Request) -> Path:
-        return self.folder / "runs" / request.run
-
-    def _freeze_cohort(self, request: Request) -> None:
-        """The census, and every weight since, holds only for the cohort that the run began with."""
-        record = self._run_folder(request) / "cohort.json"
-        if not record.exists():
-            write_json(record, {"digest": self.cohort.digest}, version=RUN_FORMAT)
-        if read_json(record, version=RUN_FORMAT)["digest"] != self.cohort.digest:
-            raise DeclinedError(Failure.COHORT_CHANGED)

@@ -2,7 +2,7 @@
 
 import typer
 
-from lungfed import client_commands
+from lungfed import client_commands, server_commands
 from lungfed.inspect import inspect
 from lungfed.predict import predict
 from simulations.command import simulate
@@ -16,6 +16,7 @@ app = typer.Typer(
 for command in (simulate, predict, inspect):
     app.command()(command)
 app.add_typer(client_commands.app, name="client")
+app.add_typer(server_commands.app, name="server")
 
 
 def main() -> None:

@@ -1,19 +1,77 @@
 """`flwr client ...`, also known as `lungfed client ...`: what a hospital types."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from shared_models.terminal import console, progress_bars, refusals
+from client.folder import REQUEST_FILE
+from shared_models.errors import LungFedError
+from shared_models.options import Device, Precision, Unet
+from shared_models.terminal import progress_bars, refusals, say
 
-app = typer.Typer(help="Take part in a LungFed study as a hospital.", no_args_is_help=True)
+app = typer.Typer()
 
 DEFAULT_SITE = Path("lungfed-site")
 SiteFolder = Annotated[
     Path,
     typer.Option("--dir", envvar="LUNGFED_SITE", metavar="FOLDER", help="This site's own folder."),
 ]
+
+
+@app.callback(invoke_without_command=True)
+@refusals()
+def join(
+    context: typer.Context,
+    site: SiteFolder = DEFAULT_SITE,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Take part in a LungFed study as a hospital. With no command: join it, and train."""
+    if context.invoked_subcommand:
+        # So that --dir means the same before a command as after it.
+        os.environ["LUNGFED_SITE"] = str(site)
+        return
+    from client import join as joining
+    from shared_models.training.runtime import Runtime
+
+    joining.join(site, Runtime.choose(device, precision), say)
+
+
+@app.command()
+@refusals()
+def enrol(
+    invitation: Annotated[Path, typer.Argument(help="The coordinator's invitation.json.")],
+    name: Annotated[str | None, typer.Option(help="What the study will call this site.")] = None,
+    site: SiteFolder = DEFAULT_SITE,
+) -> None:
+    """Make this site's keys, and write its request to join."""
+    from client import enrol as enrolling
+    from shared_models.trust.keys import site_fingerprint
+
+    request = enrolling.enrol(invitation, site, name)
+    say(f"  {request.coordinator}  the coordinator: confirm this with them")
+    say(f"  {site_fingerprint(request.site)}  {request.site.name} (this site)")
+    say(f"Send {site / REQUEST_FILE} to the coordinator. Next: flwr client approve PACKAGE")
+
+
+@app.command()
+@refusals()
+def approve(
+    package: Annotated[Path, typer.Argument(help="The coordinator's package.zip.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
+    site: SiteFolder = DEFAULT_SITE,
+) -> None:
+    """Say what the study would take from this site, then record consent."""
+    from client.approval import Proposal
+
+    proposal = Proposal.read(package, site)
+    say(proposal.describe())
+    if not yes and not typer.confirm("Approve this study?"):
+        raise LungFedError("Not approved. Nothing has changed.")
+    proposal.approve()
+    say("Approved. Next: flwr client prepare CASES.csv, then flwr client")
 
 
 @app.command()
@@ -28,10 +86,7 @@ def prepare(
         ),
     ] = None,
     site: SiteFolder = DEFAULT_SITE,
-    unet: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The lung U-net's weights, if the study asks for it."),
-    ] = None,
+    unet: Unet = None,
     workers: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Scans read at once. Without it: one a core, to 8."),
@@ -44,8 +99,8 @@ def prepare(
         prepared = prepare_site(
             cases, site, study_file=study, unet=unet, workers=workers, on_progress=on_progress
         )
-    console.print(f"Study: {prepared.study_file or 'the default'}", soft_wrap=True)
+    say(f"Study: {prepared.study_file or 'the default'}")
     for name, count in prepared.counts.items():
-        console.print(f"{count:>7}  {name}")
-    console.print(f"Check the pictures: {prepared.page.resolve().as_uri()}", soft_wrap=True)
+        say(f"{count:>7}  {name}")
+    say(f"Check the pictures: {prepared.page.resolve().as_uri()}")
     prepared.cohort.require_complete()

@@ -13,7 +13,7 @@ from types import ModuleType
 import shared_models  # noqa: F401  (switches off Flower's outside calls before Flower is imported)
 
 # Each `flwr` command of ours, and the module whose Typer `app` it is.
-COMMANDS = {"client": "lungfed.client_commands"}
+COMMANDS = {"client": "lungfed.client_commands", "server": "lungfed.server_commands"}
 FLOWER_COMMANDS = "flwr.cli.app"
 
 

@@ -7,7 +7,7 @@ import typer
 
 from shared_models.errors import InputError
 from shared_models.options import Device, Unet
-from shared_models.terminal import console, progress_bars, refusals
+from shared_models.terminal import progress_bars, refusals, say
 
 
 @refusals()
@@ -21,8 +21,8 @@ def predict(
     """Score each case with a trained model. Given labels, also write a report."""
     from shared_models.bundle import predict as prediction
     from shared_models.bundle.model import SavedModel
-    from shared_models.evaluation.report import METRICS_FILE, REPORT_FILE
-    from shared_models.evaluation.tables import terminal_table
+    from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE
+    from shared_models.evaluation.tables import show_results
     from shared_models.training.runtime import Runtime
 
     for name in (prediction.PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE):
@@ -35,6 +35,6 @@ def predict(
         )
     found.write(out)
     if found.results:
-        console.print(terminal_table(found.results))
+        show_results(found.results, out)
     written = out / prediction.PREDICTIONS_FILE
-    console.print(f"Scored {len(found.probabilities)} cases: {written}", soft_wrap=True)
+    say(f"Scored {len(found.probabilities)} cases: {written}")

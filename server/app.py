@@ -6,7 +6,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from server.checkpoint import load_checkpoint, save_checkpoint
-from server.link import Link
+from server.link import Link, OnWait, give_up
 from server.outputs import write_outputs
 from server.public_jobs import check_pool
 from server.rounds import RoundLoop
@@ -15,7 +15,7 @@ from shared_models.bundle.workbench import Workbench
 from shared_models.errors import InputError
 from shared_models.preprocess.cache import Cohort
 from shared_models.study.schema import Study
-from shared_models.terminal import OnProgress, silent
+from shared_models.terminal import OnProgress, Say, silent
 from shared_models.training.backbones import Pretrained
 from shared_models.training.runtime import Runtime
 
@@ -35,23 +35,25 @@ def make_server_app(
     folder: Path,
     runtime: Runtime,
     on_progress: OnProgress = silent,
+    say: Say = lambda line: None,
+    on_wait: OnWait = give_up,
 ) -> ServerApp:
     """An app that takes `state` to the end of the study and writes the outputs to `folder`."""
     check_pool(study, public.cases, "Give a pool of public scans.")
-    record, sites = state.record, [member.name for member in study.roster]
-    if record.census and (record.sites, record.public) != (sites, public.digest):
+    record = state.record
+    if record.census and record.public != public.digest:
         raise InputError(
-            folder,
-            "its run began with other sites or other public scans",
-            "Undo the change, or use a new folder",
+            folder, "its run began with other public scans", "Undo the change, or use a new folder"
         )
-    record.sites, record.public = sites, public.digest
+    record.public = public.digest
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        link = Link(grid, len(sites), record.traffic)
-        loop = RoundLoop(state, Workbench(study, runtime), link, public.cases, on_progress)
+        if record.census:
+            say(f"Resuming at round {record.traffic.rounds}.")
+        link = Link(grid, [member.name for member in study.roster], record.traffic, on_wait)
+        loop = RoundLoop(state, Workbench(study, runtime), link, public.cases, on_progress, say)
         for _ in loop.steps():
             save_checkpoint(state, folder / CHECKPOINT_FOLDER)
         write_outputs(study, state, public.cases, folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 from server.state import Record, RunState
 from shared_models.errors import InputError
 from shared_models.exchange.weights import Weights
-from shared_models.storage import read_json, write_json
+from shared_models.storage import read_json, remove_partial_files, write_json
 from shared_models.study.schema import Study
 
 CHECKPOINT_FORMAT = 1
@@ -33,6 +33,7 @@ def load_checkpoint(folder: Path, study: Study) -> RunState | None:
     """The state last saved in `folder`, if any."""
     if not (folder / RECORD_FILE).exists():
         return None
+    remove_partial_files(folder)
     content = read_json(folder / RECORD_FILE, version=CHECKPOINT_FORMAT)
     record = Record.model_validate(content["record"])
     if record.protocol != study.protocol_digest:

@@ -39,7 +39,7 @@ def results_of(study: Study, state: RunState, pool: Sequence[PreparedCase]) -> R
         study,
         scored_on="the test patients",
         models=record.scores,
-        sites=record.sites,
+        participation=record.participation,
         census=record.census,
         learning={name: jobs[name].learning for name in plan(study) if jobs[name].learning.history},
         distillation=distillation,

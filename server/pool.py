@@ -8,7 +8,7 @@ from shared_models.ct.sheet import Sheet, read_sheet
 from shared_models.preprocess.batch import prepare_cases
 from shared_models.preprocess.cache import Cohort
 from shared_models.study.schema import Study
-from shared_models.terminal import OnProgress
+from shared_models.terminal import OnProgress, Say
 
 SHEET_NAME = "cases.csv"
 
@@ -21,10 +21,11 @@ def prepare_pool(
     unet: Path | None,
     link_key: bytes | None = None,
     on_progress: OnProgress,
+    say: Say,
 ) -> Cohort:
     """From a folder of scans, or from a sheet, which can give masks. Labels are dropped.
 
-    Scans that can't be read are left in `refused`, for the caller to report.
+    Scans that can't be read are reported and skipped.
     """
     if (source / SHEET_NAME).is_file():
         source /= SHEET_NAME
@@ -33,7 +34,7 @@ def prepare_pool(
         sheet = replace(sheet, cases=tuple(replace(case, label=None) for case in sheet.cases))
     else:
         sheet = Sheet(cases=find_scans(source), refused=())
-    return prepare_cases(
+    pool = prepare_cases(
         sheet,
         study,
         cache,
@@ -42,3 +43,6 @@ def prepare_pool(
         link_key=link_key,
         on_progress=lambda name, done, total: on_progress(f"{name} (public)", done, total),
     )
+    for refusal in pool.refused:
+        say(f"Skipped the public scan {refusal}")
+    return pool

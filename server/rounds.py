@@ -1,7 +1,6 @@
 """The one round loop, which serves every stage of a study."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from server.aggregation import aggregate, first_ranges
 from server.census import group_counts, read_census, standardised
@@ -10,13 +9,13 @@ from server.public_jobs import run_at_server
 from server.state import RunState
 from shared_models.bundle.workbench import Workbench
 from shared_models.evaluation.metrics import summarise
-from shared_models.evaluation.results import Validation
+from shared_models.evaluation.results import Period, Validation
 from shared_models.exchange.replies import reply_format
-from shared_models.exchange.request import Request, Task
+from shared_models.exchange.request import Action, Purpose, Request, Task
 from shared_models.exchange.vector import Values
 from shared_models.preprocess.cache import PreparedCase
 from shared_models.study.plan import Job, Kind, Stage
-from shared_models.terminal import OnProgress
+from shared_models.terminal import OnProgress, Say
 
 
 class RoundLoop:
@@ -29,16 +28,22 @@ class RoundLoop:
         link: Link,
         pool: Sequence[PreparedCase],
         on_progress: OnProgress,
+        say: Say,
     ) -> None:
         self._state, self._record, self._bench = state, state.record, bench
         self._study, self._link, self._pool = bench.study, link, pool
-        self._on_progress = on_progress
+        self._on_progress, self._say = on_progress, say
 
     def steps(self) -> Iterator[None]:
         """Run a round, or a job at the server, and yield whenever the state is fit to be saved."""
+        if self._record.scores is None:
+            gpus = self._ask("check")["gpus"]
+            self._say(f"All {len(self._study.roster)} sites are ready, {gpus} of them on a GPU.")
         while self._record.scores is None:
-            if self._record.census is None:
+            periods = self._record.participation
+            if not periods or periods[-1].study_digest != self._study.digest:
                 self._take_census()
+                self._revalidate()
             elif not (ready := self._ready_jobs()):
                 self._evaluate()
             elif own := next((job for job in ready if job.at_server), None):
@@ -61,33 +66,58 @@ class RoundLoop:
         return ready
 
     def _take_census(self) -> None:
-        totals = self._ask([])
+        """At the start, and after each amendment."""
+        period = Period(
+            first_round=self._record.traffic.rounds,
+            sites=[member.name for member in self._study.roster],
+            study_digest=self._study.digest,
+        )
+        totals = self._ask("census")
         self._record.census = census = read_census(self._study, totals)
-        if job := self._bench.jobs.get("radiomics"):
+        self._record.participation.append(period)
+        job = self._bench.jobs.get("radiomics")
+        if job and not self._record.jobs[job.name].learning.history:
             self._state.begin(job, standardised(self._state.result(job.name), census, totals))
+
+    def _revalidate(self) -> None:
+        """Losses from before an amendment are of other patients. Measure again, on today's, the
+        weights that later ones have to beat."""
+        open_jobs = [job for job in self._bench.jobs.values() if not self._state.is_done(job.name)]
+        contested = {job.name for job in open_jobs} | {job.rival for job in open_jobs}
+        tasks = [
+            self._task(self._bench.jobs[name], "validate", job.learning.best_round, job.best)
+            for name, job in self._record.jobs.items()
+            if name in contested and job.learning.history
+        ]
+        totals = self._ask("tasks", tasks) if tasks else {}
+        for task in tasks:
+            history = self._record.jobs[task.job].learning.history
+            for earlier in history:
+                earlier.superseded = True
+            history[task.step] = self._validation(task, totals)
 
     def _learn(self, jobs: Sequence[Job]) -> None:
         """One round, shared by every job that waits for no other."""
         tasks = []
         for job in jobs:
-            step = len(self._record.jobs[job.name].learning.history)
-            task = self._task(job, "train" if step < job.training.rounds else "validate", step)
+            progress = self._record.jobs[job.name]
+            step = len(progress.learning.history)
+            action: Action = "train" if step < job.training.rounds else "validate"
+            task = self._task(job, action, step, progress.current)
             if task.action == "train" and step == 0:
                 self._state.ranges[job.name] = first_ranges(
                     self._bench.layout(job), job.training, sum(task.group_counts)
                 )
             self._on_progress(job.name, step, job.training.rounds + 1)
             tasks.append(task)
-        totals = self._ask(tasks)
+        totals = self._ask("tasks", tasks)
         for job, task in zip(jobs, tasks, strict=True):
             self._advance(job, task, totals)
 
     def _advance(self, job: Job, task: Task, totals: Values) -> None:
         progress = self._record.jobs[job.name]
-        learning, confusion = progress.learning, totals[f"{job.name}/confusion"]
-        accuracy = None if job.kind is Kind.AUTOENCODER else confusion.trace() / confusion.sum()
-        loss = totals[f"{job.name}/loss"] / confusion.sum()
-        learning.history.append(Validation(loss=loss, accuracy=accuracy))
+        learning = progress.learning
+        learning.history.append(self._validation(task, totals))
         if learning.best_round == task.step:
             progress.best = task.weights
         if task.action == "train" and not learning.has_stalled(job.training.patience):
@@ -99,11 +129,20 @@ class RoundLoop:
         self._state.finish(job)
         self._on_progress(job.name, task.step + 1, task.step + 1)
 
+    def _validation(self, task: Task, totals: Values) -> Validation:
+        confusion = totals[f"{task.job}/confusion"]
+        classifies = self._bench.jobs[task.job].kind is not Kind.AUTOENCODER
+        return Validation(
+            loss=totals[f"{task.job}/loss"] / confusion.sum(),
+            accuracy=confusion.trace() / confusion.sum() if classifies else None,
+        )
+
     def _evaluate(self) -> None:
         """The test patients' only round, after every choice has been made."""
         jobs = [job for job in self._bench.jobs.values() if job.scored]
         self._on_progress(Stage.EVALUATION, 0, 1)
-        totals = self._ask([self._task(job, "test", job.training.rounds) for job in jobs])
+        tasks = [self._task(job, "test", 0, self._record.jobs[job.name].best) for job in jobs]
+        totals = self._ask("tasks", tasks)
         self._record.scores = {
             job.name: summarise(
                 list(self._study.groups(job.kind.model)),
@@ -114,20 +153,21 @@ class RoundLoop:
         }
         self._on_progress(Stage.EVALUATION, 1, 1)
 
-    def _task(self, job: Job, action: Literal["train", "validate", "test"], step: int) -> Task:
+    def _task(self, job: Job, action: Action, step: int, weights: str) -> Task:
         assert self._record.census is not None
         return Task(
             job=job.name,
             stage=Stage.EVALUATION if action == "test" else job.stage,
             action=action,
             step=step,
-            weights=self._record.jobs[job.name].current,
+            weights=weights,
             frozen={kind: weights.digest for kind, weights in self._state.frozen(job).items()},
             group_counts=group_counts(self._record.census, job, job.learns_from),
         )
 
-    def _ask(self, tasks: Sequence[Task]) -> Values:
+    def _ask(self, purpose: Purpose, tasks: Sequence[Task] = ()) -> Values:
         request = Request(
+            purpose=purpose,
             study=self._study.digest,
             run=self._record.run,
             fold=self._record.fold,

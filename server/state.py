@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from shared_models.bundle.networks import build_network
 from shared_models.evaluation.metrics import Scores
-from shared_models.evaluation.results import Census, Learning, Traffic
+from shared_models.evaluation.results import Census, Learning, Period, Traffic
 from shared_models.exchange.weights import Floats, Weights
 from shared_models.study.plan import Job, Kind, plan
 from shared_models.study.schema import Study
@@ -33,7 +33,8 @@ class Record(BaseModel):
 
     run: str
     protocol: str
-    sites: list[str] = []
+    participation: list[Period] = []
+    """The last is the one that `census` counts."""
     public: str = ""
     """The digest of the public pool."""
     fold: int = 0

@@ -11,3 +11,7 @@ Unet = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The lung U-net's weights, if the study asks for it."),
 ]
+Weights = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Read BACKBONE.safetensors from here, not from Hugging Face."),
+]

@@ -1,29 +1,38 @@
-"""Writing files so that a crash leaves the old contents or the new, and reading them back."""
+"""Files that a crash leaves either old or new, and folders that one process has to itself."""
 
 import csv
 import io
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from shared_models.errors import InputError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+OWNER_ONLY = 0o700
+LOCK_FILE = ".lock"
+PARTIAL_SUFFIX = ".partial"
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
+    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=PARTIAL_SUFFIX)
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(handle)
         Path(partial).replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         Path(partial).unlink(missing_ok=True)
 
@@ -57,3 +66,32 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         for row in (header, *rows)
     )
     write_atomically(path, text.getvalue())
+
+
+@contextmanager
+def locked(folder: Path, *, taken: str, fix: str, wait_s: float = 0) -> Iterator[None]:
+    """Keep other processes out of `folder`. The system frees the lock when its holder dies."""
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / LOCK_FILE, timeout=wait_s, mode=0o600))
+        except Timeout:
+            raise InputError(folder, taken, fix) from None
+        except OSError as error:
+            raise unwritable(folder, error) from error
+        yield
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what a killed `write_atomically` left. The caller has `folder` to itself."""
+    for path in folder.glob(f".{'[a-z0-9_]' * 8}{PARTIAL_SUFFIX}"):
+        path.unlink()
+
+
+def unwritable(folder: Path, error: OSError) -> InputError:
+    """The refusal for a full disk or a folder that isn't the user's."""
+    return InputError(
+        folder,
+        f"it can't be written ({error.strerror})",
+        "Check its path, its owner and the free space, then run the command again",
+    )

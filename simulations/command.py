@@ -2,12 +2,12 @@
 
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from shared_models.options import Device, Precision, Unet
-from shared_models.terminal import console, progress_bars, refusals
+from shared_models.options import Device, Precision, Unet, Weights
+from shared_models.terminal import progress_bars, refusals, say
 
 RUNS = Path("runs")
 
@@ -42,6 +42,10 @@ def simulate(
         int | None,
         typer.Option(min=1, metavar="N", help="Deal patients to N sites, ignoring `site`."),
     ] = None,
+    engine: Annotated[
+        Literal["local", "flower"],
+        typer.Option(help="flower rehearses a deployment: a process for each party, over TLS."),
+    ] = "local",
     seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
     shuffle_labels: Annotated[
         bool, typer.Option("--shuffle-labels", help="A negative control: expect an AUC near 0.5.")
@@ -49,19 +53,17 @@ def simulate(
     cache: Annotated[
         Path | None, _path("DIR", "Keep prepared cases here, for later runs to reuse.")
     ] = None,
-    weights: Annotated[
-        Path | None, _path("DIR", "Read BACKBONE.safetensors from here, not from Hugging Face.")
-    ] = None,
+    weights: Weights = None,
     unet: Unet = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Run a whole federated study on this machine."""
-    from shared_models.evaluation.report import REPORT_FILE
-    from shared_models.evaluation.tables import terminal_table
+    from shared_models.evaluation.tables import show_results
     from shared_models.study.file import amend, make_study, read_study
     from shared_models.training.runtime import Runtime
     from simulations import simulate as simulation
+    from simulations.setup import Setup
 
     demo = {"name": "demo", "recipe": "demo"}
     chosen = read_study(study) if study else make_study({} if cases else demo)
@@ -69,10 +71,11 @@ def simulate(
         chosen = amend(chosen, {"seed": seed})
     if public_share is not None:
         chosen = amend(chosen, {"simulation": {"public_share": public_share}})
-    setup = simulation.Setup(
+    setup = Setup(
         study=chosen,
         out=out or _new_folder(study.stem if study else chosen.name),
         runtime=Runtime.choose(device, precision),
+        engine=engine,
         cases=cases,
         public=public,
         sites=sites,
@@ -81,11 +84,10 @@ def simulate(
         weights=weights,
         unet=unet,
     )
-    console.print(f"Writing to {setup.out}", soft_wrap=True)
+    say(f"Writing to {setup.out}")
     with progress_bars() as on_progress:
-        results = simulation.simulate(setup, on_progress=on_progress, say=console.print)
-    console.print(terminal_table(results))
-    console.print(f"Report: {(setup.out / REPORT_FILE).resolve().as_uri()}", soft_wrap=True)
+        results = simulation.simulate(setup, on_progress=on_progress, say=say)
+    show_results(results, setup.out)
 
 
 def _new_folder(name: str) -> Path:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from client.app import make_client_app
 from client.site import Site
 from server.app import make_server_app, open_run
 from server.state import RunState
@@ -16,7 +15,7 @@ from shared_models.study.file import amend, make_study
 from shared_models.study.schema import Study
 from shared_models.training.backbones import Pretrained
 from shared_models.training.runtime import Runtime
-from simulations.local_engine import run_locally
+from simulations.local_engine import LocalGrid, client_app_of
 
 CPU = Runtime.choose("cpu", "float32")
 PUBLISHED = Pretrained()
@@ -96,11 +95,16 @@ class Federation:
     public: Cohort
     folder: Path
 
-    def run(self, clients=None):
+    def run(self, clients=None, **options):
         server = make_server_app(
-            study=self.study, state=self.state, public=self.public, folder=self.folder, runtime=CPU
+            study=self.study,
+            state=self.state,
+            public=self.public,
+            folder=self.folder,
+            runtime=CPU,
+            **options,
         )
-        run_locally(server, clients or [make_client_app(site) for site in self.sites])
+        LocalGrid(clients or [client_app_of(site) for site in self.sites]).run_app(server)
         return self
 
     def digests(self):

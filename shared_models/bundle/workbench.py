@@ -33,11 +33,11 @@ class Workbench:
 
     def layout(self, job: Job) -> Layout:
         """The tensors that travel in `job`."""
-        return Layout(self._network(job))
+        return Layout(self.network(job))
 
     def load(self, job: Job, weights: Weights) -> Network:
         """`job`'s network, which holds `weights` until the next `load` of its kind."""
-        network = self._network(job)
+        network = self.network(job)
         weights.load_into(network)
         return network
 
@@ -61,7 +61,8 @@ class Workbench:
             raise FloatingPointError(f"{job.name} gave a score that is not finite")
         return logits.numpy()
 
-    def _network(self, job: Job) -> Network:
+    def network(self, job: Job) -> Network:
+        """`job`'s network, with whatever weights it last had."""
         # The CAE trains other layers at the server than at the sites.
         key = (job.kind, job.at_server and job.kind is Kind.AUTOENCODER)
         if key not in self._networks:

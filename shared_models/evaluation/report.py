@@ -6,11 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from shared_models.evaluation import figures, tables
-from shared_models.evaluation.results import METRICS_FORMAT, Results
+from shared_models.evaluation.results import METRICS_FILE, METRICS_FORMAT, REPORT_FILE, Results
 from shared_models.storage import write_atomically, write_json
-
-METRICS_FILE = "metrics.json"
-REPORT_FILE = "report.html"
 
 
 def write_results(results: Results, folder: Path) -> None:

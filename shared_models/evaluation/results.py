@@ -10,6 +10,8 @@ from shared_models.study.schema import Study
 from shared_models.study.splits import Split
 
 METRICS_FORMAT = 1
+METRICS_FILE = "metrics.json"
+REPORT_FILE = "report.html"
 SYNTHETIC_NOTICE = "Synthetic data: trained on computer-made phantoms, not on patients."
 RESEARCH_NOTICE = "For research. Not a medical device."
 
@@ -29,6 +31,8 @@ class Validation(BaseModel):
 
     loss: float
     accuracy: float | None = None
+    superseded: bool = False
+    """Measured before an amendment, on other patients, and so not comparable."""
 
 
 class Learning(BaseModel):
@@ -40,7 +44,8 @@ class Learning(BaseModel):
     @property
     def best_round(self) -> int:
         """The first round with the lowest validation loss."""
-        return min(range(len(self.history)), key=lambda step: self.history[step].loss)
+        steps = [step for step, found in enumerate(self.history) if not found.superseded]
+        return min(steps, key=lambda step: self.history[step].loss)
 
     @property
     def best_loss(self) -> float:
@@ -69,6 +74,14 @@ class Traffic(BaseModel):
     bytes_from_sites: int = 0
 
 
+class Period(BaseModel):
+    """Who took part in each round from `first_round` until the next period. Rounds count from 0."""
+
+    first_round: int
+    sites: list[str]
+    study_digest: str
+
+
 class Results(BaseModel):
     """A run, or a saved model on a new cohort, for which only `models` is known."""
 
@@ -78,7 +91,7 @@ class Results(BaseModel):
     synthetic: bool
     scored_on: str
     models: dict[str, Scores]
-    sites: list[str] = []
+    participation: list[Period] = []
     census: Census | None = None
     learning: dict[str, Learning] = {}
     distillation: dict[str, Distilled] = {}

@@ -1,8 +1,12 @@
 """The headline table, for the report and for the terminal."""
 
+from pathlib import Path
+
+from rich import box
 from rich.table import Table
 
-from shared_models.evaluation.results import Results
+from shared_models.evaluation.results import REPORT_FILE, Results
+from shared_models.terminal import console, say
 
 TITLES = {
     "ivista": "I-VISTA",
@@ -37,12 +41,14 @@ def headline_rows(results: Results) -> list[tuple[str, ...]]:
     ]
 
 
-def terminal_table(results: Results) -> Table:
-    """The closing table."""
-    title = f"{results.study}: {results.scored_on}"
-    table = Table(*HEADER, title=title, caption=" ".join(results.notices))
+def show_results(results: Results, folder: Path) -> None:
+    """Print the closing table, and where the report in `folder` is."""
+    table = Table(*HEADER, title=f"{results.study}: {results.scored_on}", box=box.SIMPLE_HEAD)
+    table.pad_edge, table.show_edge, table.collapse_padding = False, False, True
     for column in table.columns[:-1]:
         column.no_wrap = True
     for row in headline_rows(results):
         table.add_row(*row)
-    return table
+    console.print(table)
+    say(" ".join(results.notices))
+    say(f"Report: {(folder / REPORT_FILE).resolve().as_uri()}")

@@ -15,7 +15,11 @@ from shared_models.study.splits import Split
 def reply_format(request: Request, study: Study, layout: Callable[[Job], Layout]) -> VectorFormat:
     """The format of the reply to `request`. A task's fields are named `JOB/FIELD`."""
     jobs = plan(study)
-    fields = {} if request.tasks else _census_fields(study)
+    fields = {
+        "check": {"gpus": Field(Encoding.COUNT)},
+        "census": _census_fields(study),
+        "tasks": {},
+    }[request.purpose]
     for task in request.tasks:
         job = jobs[task.job]
         own = _task_fields(task, len(study.groups(job.kind.model)), layout(job))

@@ -1,5 +1,6 @@
 """What the server asks of the sites, and the reasons for which a site may decline."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -12,6 +13,8 @@ from shared_models.exchange.weights import Floats, Weights
 from shared_models.study.plan import Kind, Stage
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Purpose = Literal["check", "census", "tasks"]
+Action = Literal["train", "validate", "test"]
 
 
 class Strict(BaseModel):
@@ -25,9 +28,9 @@ class Task(Strict):
 
     job: str
     stage: Stage
-    action: Literal["train", "validate", "test"]
+    action: Action
     step: NonNegativeInt
-    """The rounds that the job has been trained for."""
+    """The rounds that the job has been trained for; 0 in a test."""
     weights: Digest
     frozen: dict[Kind, Digest]
     group_counts: tuple[NonNegativeInt, ...]
@@ -35,8 +38,10 @@ class Task(Strict):
 
 
 class Request(Strict):
-    """A round. With no tasks it is the census."""
+    """A round."""
 
+    purpose: Purpose
+    """A check asks whether a site is ready, and tells nothing of its patients."""
     study: Digest
     run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
     fold: NonNegativeInt
@@ -44,6 +49,11 @@ class Request(Strict):
     tasks: tuple[Task, ...] = ()
     keep: tuple[Digest, ...] = ()
     """Weights that a later round may name. A site forgets all others that this one doesn't."""
+
+    @property
+    def seal(self) -> bytes:
+        """What a reply begins with, so that it can't be taken for the reply to another request."""
+        return hashlib.sha256(self.model_dump_json().encode()).digest()
 
     @property
     def named_weights(self) -> set[str]:
@@ -81,6 +91,35 @@ class Failure(IntEnum):
     COHORT_CHANGED = 104
     NOT_FINITE = 105
     OUT_OF_MEMORY = 106
+    OTHER_VERSION = 107
+    NOT_PREPARED = 108
+    OTHER_RUN = 109
+    DISK = 110
+    MALFORMED_REPLY = 111
+
+    @property
+    def explanation(self) -> str:
+        """What to tell people on both sides, of the site in question."""
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Failure.INTERNAL: "it hit an error, which its errors.log describes",
+    Failure.BAD_REQUEST: "it refused a request that the study doesn't call for",
+    Failure.OTHER_STUDY: "it has not approved the current study package (`flwr client approve`)",
+    Failure.MISSING_WEIGHTS: "it couldn't take in the weights",
+    Failure.COHORT_CHANGED: "its cases have changed since the run began: it must restore them, "
+    "or every site must approve an amendment (`flwr server amend`)",
+    Failure.NOT_FINITE: "training diverged there: lower the study's learning_rate",
+    Failure.OUT_OF_MEMORY: "the model doesn't fit in its memory: free some, use another --device, "
+    "or lower the study's batch_size",
+    Failure.OTHER_VERSION: "it runs another version of LungFed than the coordinator",
+    Failure.NOT_PREPARED: "its cohort is not prepared for this study (`flwr client prepare`)",
+    Failure.OTHER_RUN: "it has already served another run of this package: every site must "
+    "approve an amendment (`flwr server amend`)",
+    Failure.DISK: "its disk is full, or can't be read",
+    Failure.MALFORMED_REPLY: "its reply was malformed, too large or meant for another round",
+}
 
 
 class DeclinedError(Exception):
@@ -88,4 +127,4 @@ class DeclinedError(Exception):
 
     def __init__(self, failure: Failure, detail: str = "") -> None:
         super().__init__(failure.name, detail)
-        self.failure = failure
+        self.failure, self.detail = failure, detail

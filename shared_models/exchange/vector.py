@@ -83,7 +83,7 @@ class Total:
         self._exact = np.zeros(vector_format.exact_length, np.uint64)
         self._codes = np.zeros(vector_format.coded_length, np.uint16)
 
-    def add(self, vector: bytes) -> None:
+    def add(self, vector: bytes | memoryview) -> None:
         """Add one site's vector."""
         if len(vector) != self._format.nbytes:
             raise ValueError(f"a reply of {len(vector)} bytes, not {self._format.nbytes}")

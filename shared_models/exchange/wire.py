@@ -1,16 +1,28 @@
 """Parcels and replies as Flower records: one flat buffer a message, since Flower pays per array."""
 
+from importlib.metadata import version
 from typing import Any
 
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from shared_models.exchange.codec import Change
-from shared_models.exchange.request import Digest, Parcel, Request, Strict, Update
+from shared_models.exchange.request import (
+    DeclinedError,
+    Digest,
+    Failure,
+    Parcel,
+    Request,
+    Strict,
+    Update,
+)
 from shared_models.exchange.vector import Values
 from shared_models.exchange.weights import Weights
 
+VERSION = version("lungfed")
 MESSAGE_TYPE = "train"
+# Tells a site that the run is over; its content is a `farewell_content`.
+FAREWELL_TYPE = "query"
 
 
 class _Header(Strict):
@@ -40,13 +52,17 @@ def parcel_content(parcel: Parcel) -> RecordDict:
         listed[digest] = (sent.job, sent.base) if isinstance(sent, Update) else None
     content = buffer_content(safetensors.numpy.save(arrays))
     header = _Header(request=parcel.request, deliveries=listed)
-    content["header"] = ConfigRecord({"json": header.model_dump_json()})
+    content["header"] = ConfigRecord({"version": VERSION, "json": header.model_dump_json()})
     return content
 
 
 def parcel_of(content: RecordDict) -> Parcel:
     """What `parcel_content` was given."""
-    header = _Header.model_validate_json(str(content.config_records["header"]["json"]))
+    record = content.config_records["header"]
+    if record["version"] != VERSION:
+        detail = f"this site runs {VERSION}, the coordinator {record['version']!r}"
+        raise DeclinedError(Failure.OTHER_VERSION, detail)
+    header = _Header.model_validate_json(str(record["json"]))
     folders: dict[str, Values] = {}
     for key, array in safetensors.numpy.load(buffer_of(content)).items():
         folder, name = key.split("/", 1)
@@ -56,3 +72,13 @@ def parcel_of(content: RecordDict) -> Parcel:
         for digest, origin in header.deliveries.items()
     }
     return Parcel(header.request, folders.get("ranges", {}), deliveries)
+
+
+def farewell_content(*, finished: bool) -> RecordDict:
+    """Says whether the run finished or failed."""
+    return RecordDict({"farewell": ConfigRecord({"finished": finished})})
+
+
+def has_finished(farewell: RecordDict) -> bool:
+    """What `farewell_content` was given."""
+    return farewell.config_records["farewell"]["finished"] is True

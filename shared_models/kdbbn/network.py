@@ -34,6 +34,9 @@ class BilateralBranchNetwork(Network):
             _use_group_norm(self)
         self.widths: list[int] = [self.representation.num_features, self.rebalance.num_features]
         self.head = nn.Linear(sum(self.widths), groups)
+        if settings.pretrained:
+            # A random head's errors would be the first thing that the backbones learn from.
+            nn.init.normal_(self.head.weight, std=1e-3)
         self.to(memory_format=torch.channels_last)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:

@@ -4,23 +4,26 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from shared_models.errors import InputError
-from shared_models.storage import write_atomically
+from shared_models.storage import (
+    OWNER_ONLY,
+    locked,
+    remove_partial_files,
+    unwritable,
+    write_atomically,
+)
 
 # Raise this when the layout changes, and when preprocessing gives other values for the same study.
 FORMAT = 1
-OWNER_ONLY = 0o700
 CASE_NAMES = re.compile(r"case-[0-9a-f]{32}\.(safetensors|jpg)")
-PARTIAL_NAMES = re.compile(r"\.[a-z0-9_]{8}\.partial")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +83,9 @@ def read_entry(file: Path) -> Entry | None:
 
 def sweep(folder: Path, names: re.Pattern[str], *, keep: Collection[str] = ()) -> None:
     """Delete half-written files, and files with these `names` whose stems aren't in `keep`."""
+    remove_partial_files(folder)
     for path in folder.iterdir():
-        ours = names.fullmatch(path.name) or PARTIAL_NAMES.fullmatch(path.name)
-        if ours and path.stem not in keep:
+        if names.fullmatch(path.name) and path.stem not in keep:
             path.unlink()
 
 
@@ -93,31 +96,16 @@ def claim(folder: Path, *, purpose: str) -> Iterator[None]:
     A folder that holds files but was never claimed for this purpose is refused untouched.
     """
     marker = folder / f".lungfed-{purpose}"
-    with ExitStack() as held:
-        try:
-            folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
-            visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-            if any(visible) and not marker.exists():
-                raise InputError(
-                    folder, "it holds files that LungFed didn't make", "Choose an empty folder"
-                )
-            folder.chmod(OWNER_ONLY)
-            marker.touch(0o600)
-            # The system frees this lock when its holder dies, so a kill leaves none behind.
-            held.enter_context(FileLock(folder / ".lock", timeout=0, mode=0o600))
-        except Timeout:
+    try:
+        folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
+        visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+        if any(visible) and not marker.exists():
             raise InputError(
-                folder, "another run is preparing it", "Wait for that run to end, or stop it"
-            ) from None
-        except OSError as error:
-            raise unwritable(folder, error) from error
+                folder, "it holds files that LungFed didn't make", "Choose an empty folder"
+            )
+        folder.chmod(OWNER_ONLY)
+        marker.touch(0o600)
+    except OSError as error:
+        raise unwritable(folder, error) from error
+    with locked(folder, taken="another run is preparing it", fix="Wait for it to end, or stop it"):
         yield
-
-
-def unwritable(folder: Path, error: OSError) -> InputError:
-    """The refusal for a full disk or a folder that isn't the user's."""
-    return InputError(
-        folder,
-        f"it can't be written ({error.strerror})",
-        "Check its path, its owner and the free space, then run the command again",
-    )

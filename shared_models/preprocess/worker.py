@@ -11,10 +11,10 @@ from shared_models.ct.identity import fingerprint
 from shared_models.ct.lesion import read_image, read_lesion
 from shared_models.ct.scan import Lesion, Scan
 from shared_models.errors import InputError, LungFedError
-from shared_models.preprocess.cache_files import picture_file, unwritable, write_entry
+from shared_models.preprocess.cache_files import picture_file, write_entry
 from shared_models.preprocess.inputs import model_inputs
 from shared_models.preprocess.overlap import patient_token
-from shared_models.storage import write_atomically
+from shared_models.storage import unwritable, write_atomically
 from shared_models.study.preprocessing import Preprocess
 from shared_models.study.schema import Study
 

@@ -19,17 +19,21 @@ MAX_FILE_BYTES = 1 << 20
 
 def read_study(path: Path) -> Study:
     """Read a study file, filling in from its recipe whatever it leaves out."""
+    return make_study(read_stated(path), source=path)
+
+
+def read_stated(path: Path) -> dict[str, Any]:
+    """The keys that a study file itself holds."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(path, "it is over 1 MB, the limit for a study", "Check the path")
-        stated = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(path, f"it can't be read ({error.strerror})", "Check the path") from error
     except ValueError as error:
         raise InputError(
             path, f"it is not TOML in UTF-8 ({error})", "Mend that place and save it as UTF-8"
         ) from error
-    return make_study(stated, source=path)
 
 
 def make_study(stated: Mapping[str, Any], *, source: object = "study") -> Study:

@@ -18,7 +18,8 @@ PAPER_GROUPS: dict[Model, Groups] = {
     "ivista": {"G1": ("AAH", "AIS", "MIA"), "G2": ("IAC",)},
     "kdbbn": {"AIS": ("AAH", "AIS"), "MIA": ("MIA",), "IAC": ("IAC",)},
 }
-Name = Annotated[str, Field(min_length=1, max_length=100)]
+# No control characters: names are shown in the terminal of whoever approves the study.
+Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\p{Cc}\p{Cf}]*$")]
 
 
 class Splitting(Section):
@@ -42,6 +43,10 @@ class Member(Section):
 
     name: Name
     """What reports call the site."""
+    node_key: str = Field("", max_length=1000)
+    """The public key with which it signs in."""
+    masking_key: str = Field("", max_length=1000)
+    """Its public X25519 key, for agreeing secrets with other sites."""
 
 
 class Study(Section):
@@ -70,7 +75,9 @@ class Study(Section):
     distillation: Distillation = Distillation()
     simulation: Simulation = Simulation()
     roster: tuple[Member, ...] = Field((), max_length=MAX_SITES)
-    """The sites. A simulation fills it in."""
+    """The sites. `flwr server admit`, or a simulation, fills it in."""
+    amendment: int = Field(0, ge=0)
+    """Counts the packages that the coordinator has issued before this one."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -98,7 +105,7 @@ class Study(Section):
     @property
     def protocol_digest(self) -> str:
         """Keys the checkpoints."""
-        return _digest(self.model_dump(mode="json", exclude={"roster"}))
+        return _digest(self.model_dump(mode="json", exclude={"roster", "amendment"}))
 
     @property
     def digest(self) -> str:

@@ -1,5 +1,6 @@
 """timm backbones, with their published weights or none."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -56,7 +57,12 @@ def _with_weights(name: str, folder: Path | None, options: dict[str, Any]) -> nn
     file = f"{name}.safetensors"
     overlay = {"file": str(folder / file)} if folder else None
     try:
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        with warnings.catch_warnings():
+            # timm's resizing of Swin's position tables warns of nothing that a user can mend.
+            warnings.filterwarnings("ignore", module="timm.layers.interpolate")
+            return timm.create_model(
+                name, pretrained=True, pretrained_cfg_overlay=overlay, **options
+            )
     except Exception as error:
         reason = " ".join(str(error).split())[:200]
         raise LungFedError(

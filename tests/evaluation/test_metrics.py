@@ -52,7 +52,7 @@ def test_an_undefined_metric_says_so_and_names_stay_text(tmp_path):
     drawn = summarise(["a", hostile], **score_counts(logits, targets, range(300)))
     study = make_study({"name": hostile})
     models = {"ivista": scores, "kdbbn": drawn}
-    write_results(Results.of(study, scored_on=hostile, models=models, sites=[hostile]), tmp_path)
+    write_results(Results.of(study, scored_on=hostile, models=models), tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "undefined" in page
     assert "&lt;script&gt;" in page

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from flwr.app import RecordDict
 
 import client.site
+import client.trial
 import server.app
 import server.public_jobs
 from server.aggregation import first_ranges
@@ -15,11 +17,14 @@ from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Learning
 from shared_models.exchange.codec import DOWNLINK_LIMIT, Layout
+from shared_models.exchange.request import Failure
 from shared_models.exchange.vector import code_limit
 from shared_models.exchange.weights import Weights
+from shared_models.exchange.wire import buffer_content, buffer_of
 from shared_models.preprocess.cache import Cohort
 from shared_models.study.plan import plan
 from shared_models.study.splits import Split, split_of
+from simulations.local_engine import client_app_of
 from tests.made_up import federation, make_cases, make_cohorts, tiny_study
 
 UNDISTILLED = {"distillation": {"models": []}}
@@ -143,11 +148,9 @@ def test_a_run_stopped_after_every_step_ends_with_the_same_weights(
     assert len(list((tmp_path / "checkpoint").glob("*.safetensors"))) == len(run.state.weights) + 1
 
 
-def test_a_checkpoint_serves_only_its_own_study_sites_and_pool(cohorts, finished):
+def test_a_checkpoint_serves_only_its_own_study_and_pool(cohorts, finished):
     with pytest.raises(LungFedError, match="another study"):
         federation(finished.folder, tiny_study(seed=1), *cohorts)
-    with pytest.raises(LungFedError, match="other sites"):
-        federation(finished.folder, tiny_study("abc"), *cohorts).run()
     fewer = Cohort(cases=cohorts[1].cases[1:])
     with pytest.raises(LungFedError, match="other public scans"):
         federation(finished.folder, tiny_study(), cohorts[0], fewer).run()
@@ -246,3 +249,59 @@ def test_a_site_with_one_test_patient_still_takes_part(tmp_path, cohorts):
     sites = cohorts[0] | {"c": Cohort(cases=tuple(only))}
     scores = federation(tmp_path, study, sites).run().state.record.scores
     assert scores["kdbbn"].lesions == len(cases_in(Split.TEST, study, cohorts[0])) + 1
+
+
+@pytest.mark.parametrize(("before", "after"), [("ab", "abc"), ("abc", "ab")])
+def test_an_amendment_keeps_the_training_and_compares_like_with_like(
+    tmp_path, monkeypatch, before, after
+):
+    settings = {"models": ["kdbbn"], "kdbbn": {"rounds": 4}, **UNDISTILLED}
+    first, second = tiny_study(before, **settings), tiny_study(after, amendment=1, **settings)
+    seen = scripted_losses(monkeypatch, {"kdbbn": [3, 1, 2]})
+    with pytest.raises(LungFedError):
+        federation(tmp_path, first, make_cohorts(tmp_path, first)[0]).run()
+    trained = dict(seen)
+    monkeypatch.undo()
+
+    # On the new patients every loss is higher, and the last is the lowest.
+    seen = scripted_losses(monkeypatch, {"kdbbn": [None, 8, None, 9, 7]})
+    cohorts = make_cohorts(tmp_path, second)[0]
+    run = federation(tmp_path, second, cohorts).run()
+    assert [seen["kdbbn", step] for step in (1, 3)] == [trained["kdbbn", step] for step in (1, 3)]
+    assert run.digests()["kdbbn"] == seen["kdbbn", 4]
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    periods = [(p["first_round"], "".join(p["sites"])) for p in metrics["participation"]]
+    assert periods == [(0, before), (4, after)]
+    assert metrics["models"]["kdbbn"]["lesions"] == len(cases_in(Split.TEST, second, cohorts))
+
+
+@pytest.mark.parametrize("fault", ["short", "long", "stale", "no buffer"])
+def test_a_bad_reply_is_rejected_and_asked_for_again(tmp_path, cohorts, fault):
+    study = tiny_study(models=["kdbbn"], **UNDISTILLED)
+    clean = federation(tmp_path / "clean", study, cohorts[0]).run()
+    run = federation(tmp_path / "faulty", study, cohorts[0])
+    honest, sent, failures = client_app_of(run.sites[0]), [], set()
+
+    def faulty(message, context):
+        reply = honest(message, context)
+        sent.append(buffer_of(reply.content))
+        if len(sent) == 4:
+            spoilt = {"short": sent[3][:-1], "long": sent[3] + b"0", "stale": sent[2]}
+            assert len(sent[2]) == len(sent[3])
+            reply.content = buffer_content(spoilt[fault]) if fault in spoilt else RecordDict()
+        return reply
+
+    clients = [faulty, client_app_of(run.sites[1])]
+    run.run(clients, on_wait=lambda request, waiting: failures.update(waiting.items()))
+    assert ("a", Failure.MALFORMED_REPLY) in failures
+    assert run.digests() == clean.digests()
+
+
+def test_a_model_that_does_not_fit_is_found_before_the_first_round(tmp_path, cohorts, monkeypatch):
+    monkeypatch.setattr(
+        client.trial, "train_round", lambda *_, **__: torch.empty(2**60, dtype=bool)
+    )
+    run = federation(tmp_path, tiny_study(), *cohorts)
+    with pytest.raises(LungFedError, match="a declined round 0: the model doesn't fit"):
+        run.run()
+    assert run.state.record.census is None

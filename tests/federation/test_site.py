@@ -7,16 +7,15 @@ import pytest
 from flwr.app import Message
 
 import client.site
-from client.app import make_client_app
 from shared_models.errors import LungFedError
 from shared_models.exchange.request import DeclinedError, Failure, Parcel, Request, Task
 from shared_models.exchange.wire import MESSAGE_TYPE, parcel_content
 from shared_models.preprocess.cache import RefusedCase
-from simulations.local_engine import LocalGrid
+from simulations.local_engine import LocalGrid, client_app_of
 from tests.made_up import federation, make_cohorts, tiny_study
 
 STUDY = tiny_study(models=["kdbbn"], distillation={"models": []})
-CENSUS = Request(study=STUDY.digest, run="0" * 32, fold=0, round=0)
+CENSUS = Request(purpose="census", study=STUDY.digest, run="0" * 32, fold=0, round=0)
 TASK = {
     "job": "kdbbn",
     "stage": "branches",
@@ -53,7 +52,7 @@ def failure_of(site, **changes):
 )
 def test_a_task_outside_the_studys_plan_is_declined(tmp_path, cohorts, change, failure):
     site = federation(tmp_path, STUDY, cohorts).sites[0]
-    assert failure_of(site, tasks=(Task(**TASK | change),)) is failure
+    assert failure_of(site, purpose="tasks", tasks=(Task(**TASK | change),)) is failure
 
 
 def test_another_study_is_declined(tmp_path, cohorts):
@@ -64,9 +63,21 @@ def test_another_study_is_declined(tmp_path, cohorts):
 def test_a_run_freezes_its_cohort(tmp_path, cohorts):
     federation(tmp_path, STUDY, cohorts).sites[0].answer(Parcel(CENSUS))
     changed = {"a": replace(cohorts["a"], cases=cohorts["a"].cases[1:])}
-    site = federation(tmp_path, STUDY, changed).sites[0]
-    assert failure_of(site) is Failure.COHORT_CHANGED
-    assert site.answer(Parcel(CENSUS.model_copy(update={"run": "1" * 32})))
+    site, training = federation(tmp_path, STUDY, changed).sites[0], (Task(**TASK),)
+    assert failure_of(site, purpose="tasks", tasks=training) is Failure.COHORT_CHANGED
+    site.answer(Parcel(CENSUS))
+    assert failure_of(site, purpose="tasks", tasks=training) is Failure.MISSING_WEIGHTS
+    assert failure_of(federation(tmp_path, STUDY, cohorts).sites[0]) is Failure.COHORT_CHANGED
+
+
+def test_an_approval_buys_each_step_once_even_across_restarts(tmp_path, cohorts):
+    run = federation(tmp_path, STUDY, cohorts).run()
+    site, same_run = federation(tmp_path, STUDY, cohorts).sites[0], run.state.record.run
+    for again in (TASK, TASK | {"action": "test", "stage": "evaluation"}):
+        asked = {"purpose": "tasks", "tasks": (Task(**again),)}
+        assert failure_of(site, run=same_run, **asked) is Failure.BAD_REQUEST
+        assert failure_of(site, **asked) is Failure.OTHER_RUN
+    assert failure_of(site, run=same_run, fold=1) is Failure.BAD_REQUEST
 
 
 def test_training_refuses_to_start_while_a_case_is_refused(tmp_path, cohorts):
@@ -77,11 +88,12 @@ def test_training_refuses_to_start_while_a_case_is_refused(tmp_path, cohorts):
 
 def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, cohorts, monkeypatch):
     def fail(*arguments):
-        raise OSError("/scans/secret-name")
+        raise KeyError("/scans/secret-name")
 
     monkeypatch.setattr(client.site, "take_census", fail)
     site = federation(tmp_path, STUDY, cohorts).sites[0]
-    grid = LocalGrid([make_client_app(site)])
+    grid = LocalGrid([client_app_of(site)])
+    grid.identify()
     message = Message(parcel_content(Parcel(CENSUS)), *grid.get_node_ids(), MESSAGE_TYPE)
     (reply,) = grid.send_and_receive([message])
     assert (reply.error.code, reply.error.reason) == (Failure.INTERNAL, "INTERNAL")
@@ -103,9 +115,9 @@ def test_a_site_that_forgets_everything_catches_up(tmp_path, cohorts):
     run = federation(tmp_path / "forgetful", STUDY, cohorts)
 
     def forgetful(message, context):
-        return make_client_app(federation(run.folder, STUDY, cohorts).sites[0])(message, context)
+        return client_app_of(federation(run.folder, STUDY, cohorts).sites[0])(message, context)
 
-    run.run([forgetful, make_client_app(run.sites[1])])
+    run.run([forgetful, client_app_of(run.sites[1])])
     assert run.digests() == steady.digests()
     assert run.state.record.traffic.bytes_to_sites > steady.state.record.traffic.bytes_to_sites
 

@@ -1,0 +1,93 @@
+"""A SuperNode's side of Flower's Fleet API. The client's only use of Flower's private API.
+
+Flower's own SuperNode fetches the server's app bundle and opens a local port for whatever runs
+it. This one does neither: messages go straight to the installed ClientApp.
+"""
+
+import ssl
+from collections.abc import Callable
+from functools import partial
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import Context, Message, RecordDict
+from flwr.app.message import remove_content_from_message
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
+from flwr.common.serde import message_to_proto
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.proto.node_pb2 import Node
+from flwr.supercore.inflatable import inflatable_object, inflatable_protobuf_utils, inflatable_utils
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+HEARTBEAT_S = HEARTBEAT_MIN_INTERVAL
+# Raised when the server has dropped a message that was being sent or fetched.
+TRANSFER_ERRORS = (inflatable_utils.ObjectPullError, inflatable_utils.ObjectPushError)
+
+
+class SuperNode:
+    """One authenticated connection. Its methods raise httpx's errors and `TRANSFER_ERRORS`."""
+
+    def __init__(self, address: str, tls: ssl.SSLContext, key: ec.EllipticCurvePrivateKey) -> None:
+        self._public_key = public_key_to_bytes(key.public_key())
+        signer = NodeAuthHttpInterceptor(key, key.public_key())
+        self.fleet = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=tls)
+        # A site talks to the coordinator's port, wherever that may tell it to go.
+        self.fleet._client.follow_redirects = False
+        self.node = Node()
+
+    def sign_in(self) -> None:
+        """Needed again whenever the server has restarted."""
+        request = ActivateNodeRequest(public_key=self._public_key, heartbeat_interval=HEARTBEAT_S)
+        self.node = Node(node_id=self.fleet.ActivateNode(request).node_id)
+
+    def beat(self) -> None:
+        """Tell the server that this site is alive."""
+        request = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=HEARTBEAT_S)
+        self.fleet.SendNodeHeartbeat(request)
+
+    def pull(self) -> tuple[str, Callable[[], Message]] | None:
+        """The id of the message that awaits a reply, if any, and a way to download it."""
+        response = self.fleet.PullMessages(PullMessagesRequest(node=self.node))
+        if not response.messages_list:
+            return None
+        tree, run_id = response.message_object_trees[0], response.messages_list[0].metadata.run_id
+        return tree.object_id, partial(self._download, tree, run_id)
+
+    def push(self, reply: Message) -> None:
+        """Send a reply."""
+        with inflatable_object.no_object_id_recompute():
+            reply.metadata.__dict__["_message_id"] = reply.object_id
+            request = PushMessagesRequest(
+                node=self.node,
+                messages_list=[message_to_proto(remove_content_from_message(reply))],
+                message_object_trees=[inflatable_object.get_object_tree(reply)],
+            )
+            objects = inflatable_object.get_all_nested_objects(reply)
+            response = self.fleet.PushMessages(request)
+            upload = inflatable_protobuf_utils.make_push_object_fn_protobuf(
+                self.fleet.PushObject, self.node, reply.metadata.run_id, response.session_id
+            )
+            wanted = set(response.objects_to_push)
+            inflatable_utils.push_objects(objects, upload, object_ids_to_push=wanted)
+
+    def context(self, message: Message) -> Context:
+        """What a ClientApp is called with. Ours keeps nothing in it."""
+        return Context(message.metadata.run_id, self.node.node_id, {}, RecordDict(), {})
+
+    def close(self) -> None:
+        """Drop the connection."""
+        self.fleet.close()
+
+    def _download(self, tree: ObjectTree, run_id: int) -> Message:
+        fetch = inflatable_protobuf_utils.make_pull_object_fn_protobuf(
+            self.fleet.PullObject, self.node, run_id
+        )
+        # Receipt isn't confirmed: the server keeps a message until it has the whole reply.
+        message = inflatable_utils.pull_and_inflate_object_from_tree(
+            tree, fetch, lambda object_id: None, return_type=Message
+        )
+        message.metadata.__dict__["_message_id"] = tree.object_id
+        return message

@@ -1,0 +1,65 @@
+"""`flwr client`: take part in the approved study until it ends."""
+
+from pathlib import Path
+
+from client.app import make_client_app
+from client.approval import approved_study
+from client.enrol import enrolment
+from client.folder import APPROVAL_FILE, COHORT_FOLDER, NODE_KEY_FILE, STUDY_FILE
+from client.node import serve
+from client.site import Site
+from shared_models.errors import LungFedError
+from shared_models.exchange.request import DeclinedError, Failure
+from shared_models.preprocess.cache import INDEX_NAME, open_cohort
+from shared_models.storage import locked
+from shared_models.terminal import Say
+from shared_models.training.runtime import Runtime
+from shared_models.trust.keys import read_signing_key
+
+
+class CurrentSite:
+    """The site as its folder stands now: a new approval or cohort needs no restart."""
+
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self._folder, self._runtime = folder, runtime
+        self._site: Site | None = None
+        self._stamps: list[object] = []
+
+    def __call__(self) -> Site:
+        folder = self._folder
+        watched = (folder / APPROVAL_FILE, folder / STUDY_FILE, folder / COHORT_FOLDER / INDEX_NAME)
+        stamps: list[object] = [path.exists() and path.stat().st_mtime_ns for path in watched]
+        if self._site is None or stamps != self._stamps:
+            self._site, failure = None, Failure.OTHER_STUDY
+            try:
+                study, member = approved_study(folder)
+                failure = Failure.NOT_PREPARED
+                cohort = open_cohort(folder / COHORT_FOLDER, study)
+                self._site = Site(
+                    name=member.name,
+                    study=study,
+                    cohort=cohort,
+                    folder=folder,
+                    runtime=self._runtime,
+                )
+            except LungFedError as error:
+                raise DeclinedError(failure, str(error)) from error
+            self._stamps = stamps
+        return self._site
+
+
+def join(folder: Path, runtime: Runtime, say: Say) -> None:
+    """Raises `LungFedError` if the site isn't ready, or the run fails."""
+    invitation, _ = enrolment(folder)
+    with locked(folder, taken="another `flwr client` is using it", fix="Stop that one first"):
+        current = CurrentSite(folder, runtime)
+        try:
+            site = current()
+        except DeclinedError as declined:
+            raise LungFedError(declined.detail) from declined
+        say(f"{site.name} serves the study {site.study.name}.")
+        del site
+        key = read_signing_key(folder / NODE_KEY_FILE)
+        if not serve(make_client_app(current, folder, say), invitation, key, say):
+            raise LungFedError("The run has failed. The coordinator can say why.")
+    say(f"The study has finished. This site's own test scores are under {folder / 'runs'}.")

@@ -1,0 +1,6 @@
+"""`python -m lungfed` is `lungfed`."""
+
+from lungfed.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The three files that people pass on: the invitation, a site's request and the study package."""
