@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from server import folder as names
 from server.certificates import expiry
 from server.roster import issued_study
+from server.setup import current_invitation
 from shared_models.errors import InputError
 from shared_models.storage import locked, read_json, write_json
 from shared_models.trust.keys import site_fingerprint
@@ -42,6 +43,7 @@ class Status(BaseModel):
     state: Literal["not started", "running", "stopped", "failed", "finished"] = "not started"
     study: str | None = None
     study_digest: str | None = None
+    coordinator_fingerprint: str
     sites: list[SiteStatus] = []
     stage: str | None = None
     round: int = 0
@@ -67,6 +69,7 @@ class Status(BaseModel):
             if self.seconds_left is not None and self.state == "running":
                 left += f", about {timedelta(seconds=round(self.seconds_left))}"
             lines.append(f"Round {self.round} ({self.stage}){left}")
+        lines.append(f"  {self.coordinator_fingerprint}  the coordinator")
         for site in self.sites:
             doing = f": {site}" if self.state == "running" else ""
             lines.append(f"  {site.fingerprint}  {site.name}{doing}")
@@ -88,7 +91,10 @@ class Status(BaseModel):
 
 def new_status(folder: Path) -> Status:
     """The issued study, before anything has happened."""
-    status = Status(certificate_expires=expiry((folder / names.IDENTITY_FILE).read_bytes()))
+    status = Status(
+        coordinator_fingerprint=current_invitation(folder).fingerprint,
+        certificate_expires=expiry((folder / names.IDENTITY_FILE).read_bytes()),
+    )
     if study := issued_study(folder):
         status.study, status.study_digest = study.name, study.digest
         status.sites = [

@@ -1,11 +1,13 @@
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-import shared_models  # noqa: F401  (switches off Flower's outside calls before any test imports it)
+from simulations.phantoms import write_phantoms
+from tests.deployment.parties import Processes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,3 +33,15 @@ def series(data, tmp_path_factory):
         return root / name
 
     return unpacked
+
+
+@pytest.fixture(scope="session")
+def few_phantoms(tmp_path_factory):
+    """Just enough for every split of a small study to hold every class."""
+    return write_phantoms(tmp_path_factory.mktemp("few"), patients_per_site=30, public_patients=6)
+
+
+@pytest.fixture
+def processes(tmp_path_factory):
+    with closing(Processes(tmp_path_factory.mktemp("logs"))) as started:
+        yield started

@@ -1,7 +1,9 @@
 """The coordinator's invitation, and the request with which a site answers it."""
 
+import ipaddress
+import re
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 from cryptography import x509
 from pydantic import Field, ValidationError, field_validator
@@ -14,8 +16,7 @@ from shared_models.trust.keys import fingerprint, node_key_of
 
 ENROLMENT_FORMAT = 1
 MAX_FILE_BYTES = 1 << 16
-# A DNS name or an IP address, and so nothing that could change the meaning of a URL.
-HOST_PATTERN = r"^([A-Za-z0-9][A-Za-z0-9.-]{0,252}|[0-9A-Fa-f:]{2,45})$"
+DNS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
 class _PassedOn(Section):
@@ -44,10 +45,16 @@ class Invitation(_PassedOn):
 
     what = "an invitation from `flwr server init`"
 
-    host: Annotated[str, Field(pattern=HOST_PATTERN)]
+    host: str
     port: int = Field(ge=1, le=65535)
     authority: str
     """In PEM: the certificate that signs the server's certificates and its study packages."""
+
+    @field_validator("host")
+    @classmethod
+    def _is_a_host(cls, host: str) -> str:
+        """A DNS name or an IP address, and so nothing that could change the meaning of a URL."""
+        return host if DNS_NAME.fullmatch(host) else str(ipaddress.IPv6Address(host.split("%")[0]))
 
     @field_validator("authority")
     @classmethod
