@@ -22,7 +22,7 @@ from shared_models.storage import (
 )
 
 # Raise this when the layout changes, and when preprocessing gives other values for the same study.
-FORMAT = 1
+FORMAT = 2
 CASE_NAMES = re.compile(r"case-[0-9a-f]{32}\.(safetensors|jpg)")
 
 

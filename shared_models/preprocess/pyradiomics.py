@@ -10,7 +10,8 @@ from shared_models.ct.scan import Mask, Scan
 from shared_models.preprocess.boxes import Box
 from shared_models.preprocess.extras import import_extra
 
-PYRADIOMICS_BIN_WIDTH_HU = 25.0
+BIN_WIDTH_HU = 25.0
+"""pyradiomics' default, which our entropy shares. Much finer bins would count noise."""
 # Listed here so that every party builds the same model, with any release of the extra or none.
 FEATURES = {
     "shape": """
@@ -74,9 +75,7 @@ def pyradiomics_features(scan: Scan, mask: Mask) -> list[float]:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for group, names in FEATURES.items():
             # Texture stays within slices, since their spacing differs severalfold between sites.
-            calculator = classes[group](
-                image, label, binWidth=PYRADIOMICS_BIN_WIDTH_HU, force2D=True
-            )
+            calculator = classes[group](image, label, binWidth=BIN_WIDTH_HU, force2D=True)
             for name in names.split():
                 calculator.enableFeatureByName(name)
             found = calculator.execute()

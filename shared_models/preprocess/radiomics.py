@@ -8,14 +8,16 @@ from scipy import ndimage
 
 from shared_models.ct.scan import Mask, Scan
 from shared_models.preprocess.boxes import Box, PixelMm
-from shared_models.preprocess.pyradiomics import PYRADIOMICS_NAMES, pyradiomics_features
+from shared_models.preprocess.pyradiomics import (
+    BIN_WIDTH_HU,
+    PYRADIOMICS_NAMES,
+    pyradiomics_features,
+)
 from shared_models.study.preprocessing import Preprocess
 
 SSF_MM = (0, 2, 3, 4, 5, 6)
 """The spatial scale filters: each is a LoG's sigma, and 0 is the unfiltered image."""
 STATISTICS = ("mean", "sd", "entropy", "mpp", "skewness", "kurtosis")
-BIN_WIDTH_HU = 5.0
-"""For entropy. At the coarse scales a small nodule would span few bins of the usual 25 HU."""
 TRUNCATE_SIGMAS = 4.0
 FLAT_SD_HU = 1e-6
 """Below this, the spread is rounding error, and skewness and kurtosis are taken as 0."""

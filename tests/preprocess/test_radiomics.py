@@ -6,7 +6,6 @@ import SimpleITK as sitk
 
 from shared_models.errors import LungFedError
 from shared_models.preprocess.radiomics import (
-    BIN_WIDTH_HU,
     feature_names,
     laplacian_of_gaussian,
     radiomic_features,
@@ -59,10 +58,7 @@ def test_the_36_features_come_from_filtering_whole_slices():
     assert found["ssf0_mpp"] == pytest.approx(hu[voxels & (hu > 0)].mean())
 
 
-def test_our_statistics_equal_pyradiomics(monkeypatch):
-    monkeypatch.setattr(
-        "shared_models.preprocess.pyradiomics.PYRADIOMICS_BIN_WIDTH_HU", BIN_WIDTH_HU
-    )
+def test_our_statistics_equal_pyradiomics():
     found = features(*textured_ball(), pyradiomics=True)
     assert tuple(found) == feature_names(Preprocess(pyradiomics=True))
     assert found["ssf0_mean"] == pytest.approx(found["firstorder_Mean"])
