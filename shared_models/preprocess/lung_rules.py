@@ -22,6 +22,8 @@ MIN_FIELD_MM = 120.0
 """A narrower image can't show a lung within its chest wall."""
 TISSUE_HU = -400.0
 LUMEN_HU = -850.0
+AIRWAY_HU = -920.0
+"""An airway's darkest pixel is below this, even where it runs aslant through a thick slice."""
 PURE_AIR_HU = -940.0
 """Lung holds blood, so it is denser than this; the room and the airways are not."""
 FOAM_HU = -870.0
@@ -43,6 +45,10 @@ MIN_ENCLOSED_SHARE = 0.7
 MIN_OPEN_LUNG_MM2 = 600.0
 MIN_WALLED_SHARE = 0.4
 """The same for a lung that the field of view cuts open."""
+MIN_HULL_SHARE = 0.1
+"""Of such a lung's area, the part between the heart, the spine and the breastbone."""
+CHEST_MM = 260.0
+"""An adult's body is wider than this, unless the field of view cuts it."""
 MIN_SIDE_SHARE = 0.15
 """A piece with this much on each side of the midline is both lungs."""
 
@@ -80,9 +86,11 @@ def find_body(hu: NDArray[np.float32], grid_mm: float) -> Region:
 def _outline(hu: NDArray[np.float32], grid_mm: float) -> Region:
     """The body's hull, widened over any lung whose chest wall is outside the field of view."""
     outline = convex_hull(find_body(hu, grid_mm))
+    # Beside a whole chest, what lies mostly outside the hull is bedding.
+    least = MIN_HULL_SHARE if outline.any(axis=0).sum() * grid_mm < CHEST_MM else MIN_WALLED_SHARE
     spongy = opening((hu > PURE_AIR_HU) & (hu < TISSUE_HU), 2)
     for piece in pieces(spongy, MIN_OPEN_LUNG_MM2 / grid_mm**2):
-        if MIN_WALLED_SHARE < outline[piece].mean() < 1 and _is_open_lung(hu, piece, grid_mm):
+        if least < outline[piece].mean() < 1 and _is_open_lung(hu, piece, grid_mm):
             outline = convex_hull(outline | dilate(piece, 1))
     return outline
 
@@ -90,15 +98,16 @@ def _outline(hu: NDArray[np.float32], grid_mm: float) -> Region:
 def _lungs_within(hu: NDArray[np.float32], outline: Region, grid_mm: float) -> Region:
     centre = np.argwhere(outline).mean(axis=0)
     midline = float(centre[1])
-    air = _inner_air(hu, outline, grid_mm)
-    air &= ~_airways(hu, air, midline, grid_mm)
+    airways = _airways(hu, outline, midline, grid_mm)
+    air = _inner_air(hu, outline, grid_mm) & ~airways
     sides = np.zeros((2, *hu.shape), bool)
     for piece in pieces(air, MIN_LUNG_MM2 / grid_mm**2):
         if not _is_small_and_central(piece, midline, TRACHEA_OFFSET_MM, grid_mm):
             sides |= _split_sides(piece, midline)
     # One side at a time, so that no rule bridges the mediastinum.
     right, left = (with_lesions(side, centre, grid_mm) for side in sides)
-    return right | left
+    # An airway dents the lung beside it as a nodule would. A cavity within the lung stays.
+    return fill_holes(right & ~airways) | fill_holes(left & ~airways)
 
 
 def _inner_air(hu: NDArray[np.float32], outline: Region, grid_mm: float) -> Region:
@@ -134,14 +143,14 @@ def _is_open_lung(hu: NDArray[np.float32], space: Region, grid_mm: float) -> boo
     return bool(median_hu > PURE_AIR_HU and high_hu > FOAM_HU)
 
 
-def _airways(hu: NDArray[np.float32], air: Region, midline: float, grid_mm: float) -> Region:
+def _airways(hu: NDArray[np.float32], outline: Region, midline: float, grid_mm: float) -> Region:
     """Trachea and main bronchi, found by their lumen because their wall may be too thin to see."""
-    airways = np.zeros_like(air)
-    for lumen in pieces(air & (hu < LUMEN_HU), MIN_LUNG_MM2 / 2 / grid_mm**2):
+    airways = np.zeros_like(outline)
+    for lumen in pieces(outline & (hu < LUMEN_HU), MIN_LUNG_MM2 / 2 / grid_mm**2):
         if _is_small_and_central(lumen, midline, BRONCHUS_OFFSET_MM, grid_mm):
             walled = dilate(lumen, max(AIRWAY_WALL_MM / grid_mm, 1.5))
             wall_hu = hu[walled & ~dilate(lumen, 1)]
-            if wall_hu.size and np.median(wall_hu) > TISSUE_HU and hu[lumen].min() < PURE_AIR_HU:
+            if wall_hu.size and np.median(wall_hu) > TISSUE_HU and hu[lumen].min() < AIRWAY_HU:
                 airways |= walled
     return airways
 

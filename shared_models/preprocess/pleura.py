@@ -10,6 +10,7 @@ from shared_models.preprocess.morphology import (
     convex_hull,
     dilate,
     fill_holes,
+    opening,
     pieces,
 )
 
@@ -20,6 +21,11 @@ MIN_DENT_PIXELS = 3
 MIN_DENT_DEPTH = 0.3
 """A dent's mean depth over its mouth's width: 0.39 for half a disc, far less for the heart."""
 MIN_SOLIDITY = 0.7
+HILUM_OFFSET_MM = 70.0
+HILUM_DEPTH_MM = 20.0
+"""The hilum is the first stretch of a vessel tree that enters near the body's centre."""
+MAX_VESSEL_MM = 20.0
+"""Whatever is thicker in a vessel tree is a mass."""
 MAX_TUMOUR_MM = 80.0
 MIN_OUTWARD_COSINE = 0.6
 MAX_MEDIAL_COSINE = 0.25
@@ -34,7 +40,8 @@ def with_lesions(air: Region, centre: NDArray[np.float64], grid_mm: float) -> Re
         margin = int(MAX_TUMOUR_MM**2 / (8 * RIB_RADIUS_MM) / grid_mm) + 1
         box = Box.around(air, (margin, margin))
         lung = fill_holes(box.cut(air))
-        lung |= _on_ribs(lung, centre - (box.top, box.left), grid_mm) | _anywhere(lung, grid_mm)
+        centre = centre - (box.top, box.left)
+        lung |= _on_ribs(lung, centre, grid_mm) | _anywhere(lung, centre, grid_mm)
         box.cut(result)[:] = fill_holes(closing(lung, VESSEL_RADIUS_MM / grid_mm))
     return result
 
@@ -68,10 +75,12 @@ def _faces_ribs(
     return bool(outwards and opens[1] * np.sign(centre[1] - lung_centre[1]) < MAX_MEDIAL_COSINE)
 
 
-def _anywhere(lung: Region, grid_mm: float) -> Region:
+def _anywhere(lung: Region, centre: NDArray[np.float64], grid_mm: float) -> Region:
     """The mediastinal side is concave by nature: only small dents count there, or deep ones."""
     rolled = fill_holes(closing(lung, NODULE_RADIUS_MM / grid_mm))
     edge = dilate(~rolled, 1)
+    y, x = np.ogrid[: lung.shape[0], : lung.shape[1]]
+    central = np.hypot(y - centre[0], x - centre[1]) * grid_mm < HILUM_OFFSET_MM
     lesions = np.zeros_like(lung)
     for dent in pieces(rolled & ~lung, MIN_DENT_PIXELS):
         area, mouth = dent.sum(), (dent & edge).sum()
@@ -79,5 +88,9 @@ def _anywhere(lung: Region, grid_mm: float) -> Region:
         if small or area >= MIN_DENT_DEPTH * mouth**2:
             # The disc sags into a dent; the hull takes that back, except from a vessel tree.
             hull = convex_hull(dent | (dilate(dent, 1.5) & lung))
-            lesions |= hull if small or dent[hull & ~lung].mean() > MIN_SOLIDITY else dent
+            if small or dent[convex_hull(dent)].mean() > MIN_SOLIDITY:
+                lesions |= hull
+            else:
+                hilum = dilate(dent & edge & central, HILUM_DEPTH_MM / grid_mm)
+                lesions |= (dent & ~hilum) | opening(dent, MAX_VESSEL_MM / 2 / grid_mm)
     return lesions

@@ -53,6 +53,20 @@ def test_lungs_cut_open_by_the_field_of_view_are_found(edge):
     assert dice(segment_slice(hu, chest.pixel_mm), expected) > 0.97
 
 
+def test_lungs_that_lie_mostly_outside_the_hull_of_the_mediastinum_are_found():
+    chest = Chest()
+    seen = chest.ellipse(0, 0, 70, 110)
+    hu = np.where(seen, chest.hu, -1000)
+    assert dice(segment_slice(hu, chest.pixel_mm), chest.lungs & seen) > 0.95
+
+
 @pytest.mark.parametrize("hu", [-1000, 30])
 def test_an_even_slice_has_no_lungs(hu):
     assert not segment_slice(np.full((128, 128), hu, np.float32), (3, 3)).any()
+
+
+def test_a_trachea_that_dents_a_lung_is_not_taken_for_a_nodule():
+    chest = Chest()
+    lumen = chest.ellipse(30, -22, 7, 7)
+    chest.hu[chest.ellipse(30, -22, 10, 10)], chest.hu[lumen] = 30, -1000
+    assert not segment_slice(chest.hu, chest.pixel_mm)[lumen].any()

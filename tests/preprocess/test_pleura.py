@@ -29,3 +29,22 @@ def test_the_heart_is_not_taken_for_a_tumour():
     chest = Chest()
     heart = chest.add_nodule(-25, 15, 40)
     assert segment_slice(chest.hu, chest.pixel_mm)[heart].mean() < 0.02
+
+
+def test_the_trunk_of_a_vessel_tree_is_left_out_but_not_its_branches_or_a_mass_on_it():
+    chest = Chest()
+    trunk = (abs(chest.y - 20) < 7) & (chest.x > 0) & (chest.x < 50) & chest.lungs
+    branches = chest.ellipse(20, 50, 40, 3) | chest.ellipse(20, 70, 3, 25)
+    chest.hu[trunk | branches] = 30
+    lungs = segment_slice(chest.hu, chest.pixel_mm)
+    assert lungs[trunk & (chest.x < 35)].mean() < 0.3
+    assert lungs[branches].mean() > 0.95
+    mass = chest.add_nodule(20, 33, 13)
+    assert segment_slice(chest.hu, chest.pixel_mm)[mass].mean() > 0.85
+
+
+def test_a_pleural_nodule_with_branches_is_no_hilum():
+    chest = Chest()
+    nodule = chest.add_nodule(25, 118, 9)
+    chest.hu[chest.ellipse(25, 85, 4, 35) | chest.ellipse(25, 85, 40, 4)] = 30
+    assert segment_slice(chest.hu, chest.pixel_mm)[nodule].mean() > 0.85
