@@ -110,7 +110,8 @@ def _rescale(frame: Frame, stored: NDArray[np.integer], *, out: NDArray[np.float
     offset = intercept[0] if intercept else 0.0
     np.multiply(stored, slope, out=out, casting="unsafe")
     out += offset
-    if not intercept:
+    # Any slice of a body has fat or air in it, so one with nothing below water lost its intercept.
+    if not intercept or out.min() >= 0 < out.max():
         check_hu(path, out)
     # Declared padding that is also a tissue's value is a mistake in the header.
     padding = frame.file.header.get("PixelPaddingValue")

@@ -19,6 +19,7 @@ from shared_models.ct.geometry import (
     even_positions,
 )
 from shared_models.ct.hounsfield import check_hu, without_padding
+from shared_models.ct.identity import patient_key
 from shared_models.ct.limits import check_shape, reading
 from shared_models.ct.scan import Scan
 from shared_models.errors import InputError
@@ -37,6 +38,7 @@ def read_series(path: Path, wanted: str | None = None) -> Scan:
     check_positions(path, np.array([frame.position_mm for frame in frames]))
     check_shape(path, (len(frames), *plane.shape))
     frames = _in_order(path, frames, plane)
+    _check_one_patient(path, frames)
     middle = frames[len(frames) // 2]
     check_hu(middle.file.path, rescaled([middle], plane.shape))
 
@@ -91,10 +93,22 @@ def _common_plane(path: Path, frames: list[PlacedFrame]) -> tuple[Plane, list[Pl
         plane = rest[0].plane.upright
         same = [frame for frame in frames if frame.plane.upright.matches(plane)]
         if len(frames) - len(same) <= min(MAX_STRAY_FRAMES, len(same) - 1):
-            return plane, same
+            # The median, so that rounding in the first file doesn't decide every voxel's place.
+            steps_mm = np.median([frame.plane.upright.steps_mm for frame in same], axis=0)
+            return Plane(plane.shape, steps_mm), same
         if not (rest := [frame for frame in rest if not frame.plane.upright.matches(plane)]):
             break
     raise InputError(path, "its slices differ in size, spacing or tilt", ONE_RECONSTRUCTION)
+
+
+def _check_one_patient(path: Path, frames: list[PlacedFrame]) -> None:
+    # Decoding is slow, so only one file is decoded for each id as it is stored.
+    files = {text(frame.file.header, "PatientID"): frame.file for frame in frames}.values()
+    paths = {patient_key(file.patient_id): file.path for file in files if file.patient_id}
+    if len(paths) > 1:
+        one, other, *_ = paths.values()
+        cause = f"its slices belong to different patients (PatientID differs in {one} and {other})"
+        raise InputError(path, cause, "Export each patient's series again, to a folder of its own")
 
 
 def _in_order(path: Path, frames: list[PlacedFrame], plane: Plane) -> list[PlacedFrame]:

@@ -6,14 +6,17 @@ import numpy as np
 
 from shared_models.ct.case import Case
 from shared_models.ct.folders import split_name
-from shared_models.ct.limits import check_file, reading
+from shared_models.ct.limits import EXPORT_AGAIN, check_file, reading
 from shared_models.ct.mask import read_mask
 from shared_models.ct.picture import read_picture
 from shared_models.ct.placing import missing_slice
-from shared_models.ct.scan import Lesion, Picture, Scan
+from shared_models.ct.scan import Lesion, Mask, Picture, Scan
 from shared_models.ct.slices import slice_runs
 from shared_models.ct.volume import read_volume_scan
 from shared_models.errors import InputError
+
+BLANK_HU = -1000.0
+MIN_BLANK_VOXELS = 10
 
 
 def read_image(path: Path, series: str | None = None) -> Scan | Picture:
@@ -51,6 +54,7 @@ def read_lesion(case: Case, image: Scan | Picture | None = None) -> Lesion:
     if case.mask:
         mask = read_mask(case.mask, image, case.roi)
         _check_no_gap(image, range(mask.slices[0], mask.slices[-1] + 1))
+        _check_not_blank(image, mask)
         return Lesion(image=image, mask=mask, slices=mask.slices)
     runs = slice_runs(case.slices, image) if case.slices else []
     for run in runs:
@@ -61,3 +65,15 @@ def read_lesion(case: Case, image: Scan | Picture | None = None) -> Lesion:
 def _check_no_gap(scan: Scan, run: range) -> None:
     if (gaps := np.flatnonzero(scan.gaps[run.start : run.stop - 1])).size:
         raise missing_slice(scan, run.start + int(gaps[0]))
+
+
+def _check_not_blank(scan: Scan, mask: Mask) -> None:
+    """An interrupted copy can leave a file of full length that ends in zeros, which read as air."""
+    blank = []
+    for at, voxels in zip(mask.slices, mask.voxels, strict=True):
+        hu = scan.read_hu([at])[0][voxels]
+        if hu.min() == hu.max() <= BLANK_HU and hu.size >= MIN_BLANK_VOXELS:
+            blank.append(at)
+    if 0 < len(blank) < len(mask.slices):
+        cause = f"its slice at {scan.heights_mm[blank[0]]:.2f} mm is blank inside the lesion"
+        raise InputError(scan.source, cause, EXPORT_AGAIN)

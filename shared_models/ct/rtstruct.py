@@ -15,12 +15,13 @@ from shared_models.ct.placing import (
     DRAWN_ON_THIS_SCAN,
     Structure,
     empty_mask,
+    missing_slice,
     outside_scan,
     pixel_indices,
     scan_plane,
     stack_planes,
 )
-from shared_models.ct.scan import Scan
+from shared_models.ct.scan import GAP_RATIO, Scan
 from shared_models.errors import InputError
 
 CLOSED = {"CLOSED_PLANAR", "CLOSEDPLANAR_XOR"}
@@ -52,6 +53,7 @@ def pick_roi(file: DicomFile, roi: str | None) -> tuple[str, list[Dataset]]:
 def fill_contours(file: DicomFile, contours: list[Dataset], scan: Scan) -> Structure:
     """The pixels whose centres lie inside an odd number of contours, so that holes stay open."""
     plane = scan_plane(scan)
+    named = _named_series(file)
     planes = []
     for points_mm in _outlines(file.path, contours):
         heights_mm = points_mm @ scan.normal
@@ -59,6 +61,8 @@ def fill_contours(file: DicomFile, contours: list[Dataset], scan: Scan) -> Struc
         if np.ptp(heights_mm) > MAX_WARP_SHARE * scan.thickness_mm[at]:
             cause = "its contours are not parallel to the scan's slices"
             raise InputError(file.path, cause, DRAWN_ON_THIS_SCAN)
+        if scan.series_uid in named:
+            _check_slice_is_there(scan, float(heights_mm.mean()))
         position_mm = (
             scan.positions_mm[at] + (heights_mm.mean() - scan.heights_mm[at]) * scan.normal
         )
@@ -68,7 +72,7 @@ def fill_contours(file: DicomFile, contours: list[Dataset], scan: Scan) -> Struc
         planes.append((position_mm, indices))
     filled = ((position_mm, _fill(indices, plane.shape)) for position_mm, indices in planes)
     # Contours drawn on another series stand for that series' slices, however far apart those are.
-    slice_mm = np.inf if _on_another_series(file, scan) else None
+    slice_mm = np.inf if scan.series_uid and named and scan.series_uid not in named else None
     return stack_planes(file.path, plane, filled, slice_mm, combine=np.logical_xor)
 
 
@@ -92,11 +96,20 @@ def _fill(indices: NDArray[np.float64], shape: tuple[int, int]) -> NDArray[np.bo
     return inside
 
 
-def _on_another_series(file: DicomFile, scan: Scan) -> bool:
-    named = {
+def _check_slice_is_there(scan: Scan, height_mm: float) -> None:
+    """Losing every other slice looks like a change of spacing, but for the contours on them."""
+    steps_mm = np.diff(scan.heights_mm)
+    below = int(np.searchsorted(scan.heights_mm, height_mm)) - 1
+    if 0 <= below < len(steps_mm):
+        miss_mm = np.abs(scan.heights_mm[below : below + 2] - height_mm).min()
+        if 2 * miss_mm > GAP_RATIO * steps_mm.min():
+            raise missing_slice(scan, below)
+
+
+def _named_series(file: DicomFile) -> set[str]:
+    return {
         text(series, "SeriesInstanceUID")
         for frame in file.header.get("ReferencedFrameOfReferenceSequence") or ()
         for study in frame.get("RTReferencedStudySequence") or ()
         for series in study.get("RTReferencedSeriesSequence") or ()
     }
-    return bool(scan.series_uid and named and scan.series_uid not in named)

@@ -140,6 +140,24 @@ def test_jitter_is_evened_out(tmp_path, mask):
     np.testing.assert_array_equal(ex.whole_mask(lesion), LESION)
 
 
+def test_the_first_files_rounding_does_not_turn_the_grid(ct):
+    save(ct_slices(ImageOrientationPatient=[1, 0.001, 0, -0.001, 1, 0])[0], ct / "000.dcm")
+    assert_is(read_image(ct))
+
+
+def test_a_slice_of_another_patient_is_refused(ct):
+    save(ct_slices(PatientID="p 01")[2], ct / "002.dcm")
+    assert_is(read_image(ct))
+    save(ct_slices(PatientID="P2")[2], ct / "002.dcm")
+    assert "different patients" in refusal(ct).cause
+
+
+def test_a_file_that_ends_in_zeros_inside_the_lesion_is_refused(ct, mask):
+    path = ct / "005.dcm"
+    path.write_bytes(path.read_bytes()[:-1000] + bytes(1000))
+    assert "-107.50 mm is blank" in refusal(ct, mask).cause
+
+
 def test_only_the_slices_asked_for_are_decoded(ct, monkeypatch):
     scan, decoded, decode = read_image(ct), [], dicom_frames.stored_frames
     monkeypatch.setattr(
@@ -219,8 +237,9 @@ def test_what_is_not_ct_in_hu_is_refused(tmp_path, changes, cause):
     assert cause in refusal(save_series(slices, tmp_path)).cause
 
 
-def test_one_slice_without_its_rescale_is_refused_when_read(ct):
-    save(ct_slices(RescaleIntercept=None)[2], ct / "002.dcm")
+@pytest.mark.parametrize("intercept", [None, 0])
+def test_one_slice_without_its_rescale_is_refused_when_read(ct, intercept):
+    save(ct_slices(RescaleIntercept=intercept)[2], ct / "002.dcm")
     with pytest.raises(ex.InputError, match=r"002\.dcm.*can't be HU"):
         read_image(ct).read_hu([2])
 

@@ -229,3 +229,20 @@ def test_things_that_are_no_masks(ct, mask, tmp_path):
     Image.fromarray(LABELS.max(axis=0)).save(picture := tmp_path / "a.png")
     assert "no format for masks" in refusal(ct, picture).cause
     assert "without geometry" in refusal(picture, mask).cause
+
+
+def test_contours_tell_lost_slices_from_a_change_of_spacing(tmp_path):
+    grid = ex.chest(shape=(20, 21, 27))
+    lost = (5, 7, 9, 11)
+    slices = [one for z, one in enumerate(ex.ct_slices(grid)) if z not in lost]
+    ct = ex.save_series(slices, tmp_path / "ct")
+    study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=ex.SERIES_UID)])
+    frames = [item(RTReferencedStudySequence=[study])]
+
+    def drawn_on(levels):
+        contours = [box_contour(z, (5, 11), (14, 22), grid) for z in levels]
+        mask = ex.rtstruct({"a": contours}, ReferencedFrameOfReferenceSequence=frames)
+        return save(mask, tmp_path / "rt.dcm")
+
+    assert ex.read(ct, drawn_on([6, 8, 10])).slices == (5, 6, 7)
+    assert "missing inside the lesion" in refusal(ct, drawn_on(range(6, 11))).cause
