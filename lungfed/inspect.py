@@ -28,6 +28,9 @@ def inspect(
     save_lungs: Annotated[
         Path | None, typer.Option(help="Segment the lungs into this .nii.gz file.")
     ] = None,
+    unet: Annotated[
+        Path | None, typer.Option(help="The U-net's weights, if the study segments with it.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a scan's geometry and, with a mask, the lesion's size and radiomic features."""
@@ -47,7 +50,7 @@ def inspect(
 
         if not isinstance(lesion.image, Scan):
             raise InputError(image, "a picture has no geometry to save lungs in", "Give the scan")
-        write_nifti(lesion.image, segment_scan(lesion.image, settings), save_lungs)
+        write_nifti(lesion.image, segment_scan(lesion.image, settings, unet), save_lungs)
     if as_json:
         print(json.dumps(facts, indent=1))
     else:

@@ -23,11 +23,14 @@ from shared_models.preprocess.cache import (
 from shared_models.preprocess.overlap import link_id
 from shared_models.preprocess.pool import run_jobs
 from shared_models.preprocess.stamps import stamp
+from shared_models.preprocess.unet import read_weights
 from shared_models.preprocess.worker import Draw, Job, Settings, cache_scan
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, silent
 
 MAX_IDS_LISTED = 5
+MAX_ALIASES = 3
+"""A DICOM PatientID under more of the sheet's ids than this is an anonymiser's, not a person's."""
 
 
 def prepare_cases(
@@ -45,8 +48,9 @@ def prepare_cases(
     """Bring the cache in `folder` into line with `sheet`, and return its cases in sheet order.
 
     Bad cases are returned in `refused`, not raised: call `require_complete` before training.
-    `workers` defaults to one a core; 0 works in this process. `link_key` is for
-    `overlap.shared_patients`. With `draw`, each case's picture is kept beside its file.
+    `workers` defaults to one a core; 0 works in this process. With `link_key`, DICOM PatientIDs
+    are compared, here and by `overlap.shared_patients`. With `draw`, each case's picture is kept
+    beside its file.
     """
     folder = folder.resolve()
     settings = Settings(
@@ -60,11 +64,14 @@ def prepare_cases(
         cache_files.sweep(folder, cache_files.CASE_NAMES, keep={file.stem for file in files})
         wanted = dict(zip(files, rows, strict=True))
         missing = {file: case for file, case in wanted.items() if not _is_cached(file, settings)}
+        if missing and study.preprocess.lungs == "unet" and study.preprocess.field != "crop":
+            # Wrong weights are a fault of the run, and no reason to refuse each case.
+            read_weights(settings.unet, study.preprocess.unet_sha256)
         errors = dict(_fill(missing, settings, workers, on_progress))
         cache_files.sweep(
             folder, cache_files.CASE_NAMES, keep={file.stem for file in wanted.keys() - errors}
         )
-        cases, refused = _collect(rows, files, errors)
+        cases, refused = _collect(rows, files, errors, public=public)
         cohort = Cohort(
             cases=cases,
             refused=(
@@ -131,13 +138,13 @@ def _fill(
 def _crash(case: Case) -> InputError:
     return InputError(
         case.image,
-        f"reading it{' or its mask' if case.mask else ''} crashed, or ran out of memory",
+        f"reading it{' or its mask' if case.mask else ''} crashed, hung or ran out of memory",
         "Export it again, uncompressed, or free some memory",
     )
 
 
 def _collect(
-    rows: Sequence[Case], files: Sequence[Path], errors: Mapping[Path, InputError]
+    rows: Sequence[Case], files: Sequence[Path], errors: Mapping[Path, InputError], *, public: bool
 ) -> tuple[tuple[PreparedCase, ...], list[RefusedCase]]:
     """Sort the rows into prepared and refused, once every scan's fingerprint is known."""
     cached = [
@@ -145,8 +152,11 @@ def _collect(
         for row, file in zip(rows, files, strict=True)
     ]
     patients: dict[str, set[str]] = defaultdict(set)
+    aliases: dict[str | None, set[str]] = defaultdict(set)
     for case in filter(None, cached):
         patients[case.fingerprint].add(case.patient_id)
+        if case.patient_token and not public:
+            aliases[case.patient_token].add(case.patient_id)
     cases, refused = [], []
     for row, file, prepared in zip(rows, files, cached, strict=True):
         if prepared is None:
@@ -154,6 +164,8 @@ def _collect(
             refused.append(RefusedCase(case_id=row.case_id, error=errors.get(file, vanished)))
         elif len(ids := patients[prepared.fingerprint]) > 1:
             refused.append(RefusedCase(case_id=row.case_id, error=_shared_scan(row, sorted(ids))))
+        elif 1 < len(ids := aliases[prepared.patient_token]) <= MAX_ALIASES:
+            refused.append(RefusedCase(case_id=row.case_id, error=_one_person(row, sorted(ids))))
         else:
             cases.append(prepared)
     return tuple(cases), refused
@@ -166,4 +178,14 @@ def _shared_scan(case: Case, patient_ids: Sequence[str]) -> InputError:
         case.image,
         f"the same scan is listed under patients {listed}{more}, so it would leak across splits",
         "Give those rows one patient_id, or mend the wrong path",
+    )
+
+
+def _one_person(case: Case, patient_ids: Sequence[str]) -> InputError:
+    return InputError(
+        case.image,
+        f"the scans of patients {', '.join(patient_ids)} have one DICOM PatientID, "
+        "so one person would leak across splits",
+        "Give those rows one patient_id, or mend the wrong path. "
+        "If they are different people, export each under an id of their own",
     )

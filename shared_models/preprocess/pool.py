@@ -4,6 +4,7 @@ loky starts fresh interpreters without running the caller's script again, so a p
 torch and threads is safe, and it keeps them for the next call.
 """
 
+import faulthandler
 import os
 import signal
 import threading
@@ -11,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
 from typing import TypeVar
 
 from loky import cpu_count, get_reusable_executor
@@ -23,6 +25,7 @@ Result = TypeVar("Result")
 MAX_DEFAULT_WORKERS = 8
 IDLE_LIFETIME_S = 10
 PARENT_CHECK_S = 0.1
+JOB_LIMIT_S = 600
 ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",
@@ -39,7 +42,8 @@ def run_jobs(
 ) -> Generator[tuple[Job, Result | None]]:
     """Each job with its result as it ends, or with None if it killed its worker when run alone.
 
-    A job may be started twice. With 0 workers, jobs run in this process, unprotected.
+    Outlasting `JOB_LIMIT_S` kills it too. A job may be started twice. With 0 workers, jobs run
+    in this process, unprotected.
     """
     if workers == 0:
         yield from ((job, work(job)) for job in jobs)
@@ -69,7 +73,7 @@ def _until_crash(
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
-                future = pool.submit(work, waiting[0])
+                future = pool.submit(_within_limit, JOB_LIMIT_S, work, waiting[0])
                 running[future] = waiting.popleft()
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 result = future.result()
@@ -80,6 +84,16 @@ def _until_crash(
         pool.shutdown(kill_workers=True)
         raise
     return []
+
+
+def _within_limit(limit_s: float, work: Callable[[Job], Result], job: Job) -> Result:
+    """faulthandler's timer ends the worker even while a decoder holds the interpreter's lock."""
+    with Path(os.devnull).open("w") as nowhere:
+        faulthandler.dump_traceback_later(limit_s, exit=True, file=nowhere)
+        try:
+            return work(job)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _follow_parent(parent: int) -> None:

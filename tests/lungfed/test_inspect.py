@@ -80,3 +80,10 @@ def test_saved_lungs_lie_on_the_scans_air_without_torch(series, tmp_path):
     subprocess.run([sys.executable, "-c", script, *arguments], check=True)
     lesion = ex.read(folder, lungs, series="3")
     assert np.median(lesion.image.read_hu(lesion.slices)[lesion.mask.voxels]) < -700
+
+
+def test_the_unets_weights_reach_the_segmenter(files, tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text(f'[preprocess]\nlungs = "unet"\nunet_sha256 = "{"0" * 64}"')
+    result = run(files[0], "--study", study, "--unet", study, "--save-lungs", tmp_path / "l.nii")
+    assert (result.exit_code, "SHA-256" in result.stderr) == (2, True)

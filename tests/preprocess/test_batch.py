@@ -111,7 +111,7 @@ def test_new_labels_and_ids_need_no_reading(rows, folder, reads):
 def test_only_the_case_that_changed_is_redone(rows, folder, reads, change):
     before = prepare(rows, folder)
     if change == "image":
-        edit_series(rows[1].image, RescaleIntercept=10)
+        edit_series(rows[1].image, RescaleIntercept=-1014)
     elif change == "mask":
         rows[1].mask.write_bytes(rows[1].mask.read_bytes())
     elif change == "row":
@@ -196,6 +196,24 @@ def test_a_fault_of_the_whole_run_is_raised_once(rows, folder):
     study = amend(STUDY, {"preprocess": {"lungs": "unet", "unet_sha256": "0" * 64}})
     with pytest.raises(LungFedError, match="no weights file"):
         prepare(rows, folder, study)
+    with pytest.raises(InputError, match="SHA-256"):
+        prepare(rows, folder, study, unet=rows[0].mask)
+
+
+def test_two_scans_of_one_dicom_patient_need_one_id_unless_everybody_has_it(rows, folder, tmp_path):
+    for row in rows[:2]:
+        edit_series(row.image, PatientID="MRN4711")
+    rows = [on_slices(row, "3") for row in rows]
+    cohort = prepare(rows, folder, link_key=b"key")
+    assert ids(cohort.refused) == ["c0-3", "c1-3"]
+    assert "patients p0, p1 have one DICOM PatientID" in str(cohort.refused[0])
+    merged = [replace(rows[0], patient_id="p1"), *rows[1:]]
+    assert prepare(merged, folder, link_key=b"key").reused == 3
+    fourth = shutil.copytree(rows[0].image, tmp_path / "fourth")
+    for image in (rows[2].image, fourth):
+        edit_series(image, PatientID="MRN4711", RescaleIntercept=-1014)
+    rows.append(replace(rows[0], case_id="c3", patient_id="p3", image=fourth))
+    assert len(prepare(rows, folder, link_key=b"key").cases) == 4
 
 
 def test_a_copy_of_a_scan_under_another_patient_is_refused(rows, folder, tmp_path):

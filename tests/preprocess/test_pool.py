@@ -1,5 +1,6 @@
 """Jobs are nested functions, which travel by value: a worker can't import a test module."""
 
+import itertools
 import os
 import signal
 import time
@@ -51,3 +52,11 @@ def test_an_exception_reaches_the_caller_and_the_next_call_works():
     with pytest.raises(LungFedError, match="no weights"):
         list(run_jobs(refuse, range(5), workers=2))
     assert list(run_jobs(abs, [-1], workers=2)) == [(-1, 1)]
+
+
+def test_a_job_that_hangs_holding_the_interpreters_lock_fails(monkeypatch):
+    def hang(_):
+        return sum(itertools.repeat(0))
+
+    monkeypatch.setattr("shared_models.preprocess.pool.JOB_LIMIT_S", 0.1)
+    assert list(run_jobs(hang, ["job"], workers=1)) == [("job", None)]

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pydantic import ValidationError
 
+from client.prepare import prepare_site
 from shared_models.ct.scan import Lesion
 from shared_models.errors import InputError, LungFedError
 from shared_models.preprocess.extras import import_extra
@@ -20,6 +22,12 @@ CHEST = Chest((2.0, 2.0))
 LESION = Lesion(image=scan_of([CHEST.hu], CHEST.pixel_mm))
 
 
+def untrained_r231():
+    return import_extra("lungmask.resunet", extra="lungmask").UNet(
+        n_classes=3, padding=True, batch_norm=True, up_mode="upsample"
+    )
+
+
 def study_for(weights):
     return Preprocess(lungs="unet", unet_sha256=hashlib.sha256(weights.read_bytes()).hexdigest())
 
@@ -27,9 +35,7 @@ def study_for(weights):
 @pytest.mark.slow
 def test_the_lungs_equal_lungmasks_own_from_the_same_weights(tmp_path):
     torch.manual_seed(0)
-    network = import_extra("lungmask.resunet", extra="lungmask").UNet(
-        n_classes=3, padding=True, batch_norm=True, up_mode="upsample"
-    )
+    network = untrained_r231()
     # Statistics of a chest make the untrained network's classes vary over the slice.
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -45,6 +51,22 @@ def test_the_lungs_equal_lungmasks_own_from_the_same_weights(tmp_path):
     )
     assert 0.05 < lungs[0][CHEST.body].mean() < 0.95
     assert np.array_equal(lungs, inferer.apply(CHEST.hu[None]) > 0)
+
+
+@pytest.mark.slow
+def test_prepare_segments_with_the_given_weights(tmp_path):
+    state = untrained_r231().state_dict()
+    state["last.bias"] = torch.tensor([1e6, 0, 0])  # background everywhere
+    torch.save(state, weights := tmp_path / "r231.pth")
+    digest = study_for(weights).unet_sha256
+    (tmp_path / "study.toml").write_text(f'[preprocess]\nlungs = "unet"\nunet_sha256 = "{digest}"')
+    Image.fromarray(np.interp(CHEST.hu, (-1350, 150), (0, 255)).astype("u1")).save(
+        tmp_path / "a.png"
+    )
+    (sheet := tmp_path / "cases.csv").write_text("patient_id,image,label\np,a.png,AIS")
+    prepared = prepare_site(sheet, tmp_path, unet=weights, workers=0)
+    assert len(prepared.cohort.cases) == 1
+    assert "Hardly any lung" in prepared.page.read_text()
 
 
 def test_weights_with_another_digest_are_never_parsed(tmp_path, monkeypatch):
