@@ -1,4 +1,4 @@
-"""The Flower ClientApp."""
+"""The Flower ClientApp: the one exit, where every request, refusal and reply is logged."""
 
 import time
 import traceback
@@ -11,10 +11,11 @@ import torch
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from client import audit
 from client.folder import ERROR_LOG
 from client.site import Site
 from shared_models.exchange.request import DeclinedError, Failure, Request
-from shared_models.exchange.wire import buffer_content, parcel_of
+from shared_models.exchange.wire import buffer_content, buffer_of, parcel_of
 from shared_models.terminal import Say
 
 
@@ -30,8 +31,13 @@ def make_client_app(
         nonlocal last_problem
         started = time.monotonic()
         try:
-            parcel, site = parcel_of(message.content), current_site()
+            parcel = parcel_of(message.content)
+            kind = _describe(parcel.request)
+            audit.record(folder, "request", kind, buffer_of(message.content))
+            site = current_site()
             vector = site.answer(parcel)
+            current_site()  # Approval may have been withdrawn during the round.
+            audit.record(folder, "reply", kind, vector)
         # Flower would send an exception's text, paths and all, to the server.
         except Exception as error:
             failure = _failure(error)
@@ -40,21 +46,26 @@ def make_client_app(
             if failure is not Failure.MISSING_WEIGHTS and problem != last_problem:
                 say(last_problem := problem)
                 _log(folder)
-            return Message(Error(failure.value, failure.name), reply_to=message)
+            return refuse(message, failure, folder)
         last_problem = ""
-        say(f"{_describe(parcel.request, site)} ({time.monotonic() - started:.1f} s)")
+        if parcel.request.purpose == "check":
+            kind = f"Ready: {len(site.cohort.cases)} lesions, on {site.bench.runtime}"
+        say(f"{kind} ({time.monotonic() - started:.1f} s)")
         return Message(buffer_content(vector), reply_to=message)
 
     return app
 
 
-def _describe(request: Request, site: Site) -> str:
-    if request.purpose == "check":
-        return f"Ready: {len(site.cohort.cases)} lesions, on {site.bench.runtime}"
+def refuse(message: Message, failure: Failure, folder: Path) -> Message:
+    """A fixed code, and no word more."""
+    with suppress(Exception):  # Of a full disk, the server must still hear the code.
+        audit.record(folder, "refusal", failure.name)
+    return Message(Error(failure.value, failure.name), reply_to=message)
+
+
+def _describe(request: Request) -> str:
     tasks = (
-        f"{task.job} {task.step + 1}/{site.bench.jobs[task.job].training.rounds}"
-        if task.action == "train"
-        else f"{task.action} {task.job}"
+        f"{task.action} {task.job}" + f" {task.step + 1}" * (task.action == "train")
         for task in request.tasks
     )
     return f"Round {request.round}: {', '.join(tasks) or request.purpose}"

@@ -1,18 +1,17 @@
-"""`flwr client approve`: say what a study would take from this site, and record consent."""
+"""`flwr client approve` and `withdraw`: the one study that a site consents to serve."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
+from client import audit, consent
 from client.enrol import enrolment
-from client.folder import APPROVAL_FILE, STUDY_FILE, UNET_FILE
-from shared_models.errors import InputError
+from client.folder import APPROVAL_FILE, POLICY_FILE, STUDY_FILE, UNET_FILE
+from client.policy import Policy
+from shared_models.errors import InputError, LungFedError
 from shared_models.storage import read_json, write_atomically, write_json
 from shared_models.study.file import read_study, study_text
-from shared_models.study.plan import plan
 from shared_models.study.schema import Member, Study
-from shared_models.trust.enrolment import Invitation
 from shared_models.trust.keys import site_fingerprint
 from shared_models.trust.package import Package, read_package
 
@@ -24,56 +23,55 @@ class Proposal:
     """A package that is fit to be approved at the site in `folder`."""
 
     folder: Path
-    invitation: Invitation
     package: Package
-    site: Member
+    policy: Policy
+    description: str
+    """What approving it means."""
 
     @classmethod
-    def read(cls, package_file: Path, folder: Path) -> Self:
-        """Check that the package is this coordinator's, and has this site on its roster."""
+    def read(cls, package_file: Path, folder: Path, min_sites: int | None = None) -> Self:
+        """Check that the package is this coordinator's, names this site, and meets its policy."""
         invitation, _ = enrolment(folder)
-        package = read_package(package_file, invitation)
-        return cls(folder, invitation, package, _own_entry(package.study, folder, package_file))
-
-    def describe(self) -> str:
-        """What approving it means."""
-        study = self.package.study
-        rounds = ", ".join(
-            f"{job.name} {job.training.rounds}"
-            for job in plan(study).values()
-            if job.training.rounds and not job.at_server
-        )
-        radiomics = ", and sums of radiomic features" if "ivista" in study.models else ""
-        return "\n".join(
-            [
-                f"Study: {study.name} (amendment {study.amendment}, digest {study.digest[:16]})",
-                f"Classes: {', '.join(study.classes)}",
-                "Confirm these fingerprints with their owners, by telephone or in person:",
-                f"  {self.invitation.fingerprint}  the coordinator, {self.invitation.address}",
-                *(
-                    f"  {site_fingerprint(member)}  {member.name}"
-                    + (" (this site)" if member == self.site else "")
-                    for member in study.roster
-                ),
-                "What would leave this site:",
-                "  - whether it is ready and has a GPU, and a fixed code for any failure;",
-                f"  - counts of patients, of lesions by class and of exclusions{radiomics};",
-                "  - each round, changes to the weights, with the validation loss and counts,",
-                f"    for at most these rounds: {rounds};",
-                "  - once, histograms of the test lesions' scores.",
-                "No scan, mask, id or path leaves. Replies are encrypted in transit but not masked:",
-                "the coordinator could read this site's own, and weights can reveal training data.",
-            ]
-        )
+        package, policy = read_package(package_file, invitation), Policy.read(folder)
+        study = package.study
+        site = _own_entry(study, folder, package_file)
+        if min_sites:
+            policy = policy.model_copy(update={"min_sites": min_sites})
+        lines = [*consent.parties(study, invitation, site), *consent.what_leaves(study, policy)]
+        objections = policy.objections(study)
+        if study.is_private:
+            spent, after = _spending(folder, study, policy)
+            lines.append(
+                f"This site has spent epsilon {spent:.2f} of its limit, {policy.max_epsilon:g}."
+            )
+            if after > policy.max_epsilon:
+                objections.append(f"It would bring epsilon to {after:.2f}, past max_epsilon.")
+        if objections:
+            heading = f"This study is against the site's policy, {folder / POLICY_FILE}:"
+            raise LungFedError("\n".join([heading, *objections]))
+        if (folder / STUDY_FILE).exists() and (before := read_study(folder / STUDY_FILE)) != study:
+            _refuse_swapped_keys(before, study, package_file)
+            lines += consent.changes(before, study)
+        return cls(folder, package, policy, "\n".join(lines))
 
     def approve(self) -> None:
         """From now on the site serves this study, and no other."""
-        study = self.package.study
+        study, text = self.package.study, study_text(self.package.study)
+        audit.record(self.folder, "approval", _title(study), text.encode())
+        if self.policy != Policy.read(self.folder):
+            self.policy.write(self.folder)
         if self.package.unet:
             write_atomically(self.folder / UNET_FILE, self.package.unet)
-        write_atomically(self.folder / STUDY_FILE, study_text(study))
-        approval = {"digest": study.digest, "approved_at": datetime.now(UTC).isoformat()}
-        write_json(self.folder / APPROVAL_FILE, approval, version=APPROVAL_FORMAT)
+        write_atomically(self.folder / STUDY_FILE, text)
+        write_json(self.folder / APPROVAL_FILE, {"digest": study.digest}, version=APPROVAL_FORMAT)
+
+
+def withdraw(folder: Path) -> None:
+    """Serve nothing more, from a running client either, until a package is approved again."""
+    if not (folder / APPROVAL_FILE).exists():
+        raise InputError(folder, "no study is approved there", "Check --dir")
+    (folder / APPROVAL_FILE).unlink()
+    audit.record(folder, "withdrawal", "of the last approval")
 
 
 def approved_study(folder: Path) -> tuple[Study, Member]:
@@ -85,6 +83,34 @@ def approved_study(folder: Path) -> tuple[Study, Member]:
     if read_json(folder / APPROVAL_FILE, version=APPROVAL_FORMAT)["digest"] != study.digest:
         raise InputError(folder / STUDY_FILE, "it is not the study that was approved", fix)
     return study, _own_entry(study, folder, folder / STUDY_FILE)
+
+
+def _title(study: Study) -> str:
+    protection = f"epsilon {study.privacy.epsilon:g}" if study.is_private else "no DP"
+    return f"{study.name}, amendment {study.amendment}, {len(study.roster)} sites, {protection}"
+
+
+def _spending(folder: Path, study: Study, policy: Policy) -> tuple[float, float]:
+    """Epsilon now, and after the study if it is a new run."""
+    # Opacus loads PyTorch, which no other approval should wait for.
+    from client.ledger import Ledger
+    from shared_models.privacy.accounting import Budget
+
+    ledger = Ledger.read(folder)
+    to_come = () if ledger.has_run(study.run_id) else Budget.of(study).whole
+    return ledger.epsilon(policy.delta), ledger.epsilon(policy.delta, to_come)
+
+
+def _refuse_swapped_keys(before: Study, after: Study, source: Path) -> None:
+    """Whoever holds the keys of all of a site's peers can take off its masks."""
+    known = {member.name: member for member in before.roster}
+    swapped = [member.name for member in after.roster if known.get(member.name, member) != member]
+    if swapped and before.protocol_digest == after.protocol_digest:
+        raise InputError(
+            source,
+            f"it gives {', '.join(swapped)} other keys in the middle of a run",
+            "A site with new keys must join under a new name, and confirm its fingerprint with you",
+        )
 
 
 def _own_entry(study: Study, folder: Path, source: Path) -> Member:

@@ -1,30 +1,55 @@
-"""What a site checks of a request before it touches any data."""
+"""What a site checks of a study, and of each request, before it touches any data."""
 
-from shared_models.exchange.request import DeclinedError, Failure, Request, Task
+from client.folder import POLICY_FILE
+from client.policy import Policy
+from shared_models.bundle.networks import usable
+from shared_models.exchange.request import DeclinedError, Failure, Parcel, Task
+from shared_models.exchange.weights import Weights
+from shared_models.preprocess.cache import Cohort
 from shared_models.study.plan import Job, Stage, plan
 from shared_models.study.schema import Study
 
 
-def check_request(request: Request, study: Study) -> None:
+def check_policy(policy: Policy, study: Study, cohort: Cohort) -> None:
+    """Decline a study that the site's policy doesn't allow on this cohort."""
+    objections, jobs = policy.objections(study), plan(study)
+    for model in study.models:
+        patients = len({case.patient_id for case in usable(cohort.cases, jobs[model])})
+        if patients < policy.min_patients:
+            objections.append(
+                f"{patients} patients can serve {model}, and min_patients is {policy.min_patients}."
+            )
+    if objections:
+        raise DeclinedError(Failure.POLICY, " ".join([*objections, f"See {POLICY_FILE}."]))
+
+
+def check_request(parcel: Parcel, study: Study) -> None:
     """Decline anything that the site's own copy of the study doesn't call for."""
+    request, jobs = parcel.request, plan(study)
     if request.study != study.digest:
-        raise DeclinedError(Failure.OTHER_STUDY, f"the coordinator runs study {request.study}")
-    jobs = plan(study)
+        raise DeclinedError(Failure.OTHER_STUDY, f"The coordinator runs {request.study[:16]}.")
     names = [task.job for task in request.tasks]
-    if request.fold != 0 or len(set(names)) < len(names):
-        raise DeclinedError(Failure.BAD_REQUEST, "another fold, or one job twice")
-    if (request.purpose == "tasks") != bool(names):
-        raise DeclinedError(Failure.BAD_REQUEST, f"a {request.purpose} with {len(names)} tasks")
-    for task in request.tasks:
-        if task.job not in jobs or not _fits(task, jobs[task.job], study):
-            raise DeclinedError(Failure.BAD_REQUEST, f"not in the study's plan: {task!r}")
+    tested = {task.job for task in request.tasks if task.action == "test"}
+    faults = {
+        "another run or fold": (request.run, request.fold) != (study.run_id, 0),
+        "one job twice": len(set(names)) < len(names),
+        "tasks that don't suit its purpose": (request.purpose == "tasks") != bool(names),
+        "a task outside the plan": not all(
+            task.job in jobs and _fits(task, jobs[task.job], study) for task in request.tasks
+        ),
+        "a test of some models only": tested and tested != {n for n in jobs if jobs[n].scored},
+        # With a huge range, a site's codes would all be 0, and the total would be the others'.
+        "ranges that its seal doesn't cover": Weights(parcel.ranges).digest != request.ranges,
+    }
+    if found := [fault for fault, present in faults.items() if present]:
+        raise DeclinedError(Failure.BAD_REQUEST, f"It has {', '.join(found)}.")
 
 
 def _fits(task: Task, job: Job, study: Study) -> bool:
     rounds = job.training.rounds
     allowed = {
         "train": task.stage is job.stage and task.step < rounds,
-        "validate": task.stage is job.stage and task.step <= rounds,
+        "validate": task.stage is job.stage and task.step <= rounds and not study.is_private,
         "test": task.stage is Stage.EVALUATION and job.scored and task.step == 0,
     }
     return (

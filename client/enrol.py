@@ -5,7 +5,14 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from pydantic import ValidationError
 
-from client.folder import INVITATION_FILE, MASKING_KEY_FILE, NODE_KEY_FILE, REQUEST_FILE
+from client.folder import (
+    INVITATION_FILE,
+    MASKING_KEY_FILE,
+    NODE_KEY_FILE,
+    POLICY_FILE,
+    REQUEST_FILE,
+)
+from client.policy import Policy
 from shared_models.errors import InputError, LungFedError
 from shared_models.storage import OWNER_ONLY, write_atomically
 from shared_models.study.schema import Member
@@ -35,6 +42,8 @@ def enrol(invitation_file: Path, folder: Path, name: str | None) -> JoinRequest:
     folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
     for file, key in keys.items():
         write_atomically(folder / file, key)
+    if not (folder / POLICY_FILE).exists():
+        Policy().write(folder)
     invitation.write(folder / INVITATION_FILE)
     request = JoinRequest(coordinator=invitation.fingerprint, site=site)
     request.write(folder / REQUEST_FILE)

@@ -5,8 +5,6 @@ it. This one does neither: messages go straight to the installed ClientApp.
 """
 
 import ssl
-from collections.abc import Callable
-from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Context, Message, RecordDict
@@ -15,7 +13,6 @@ from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
-from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable import inflatable_object, inflatable_protobuf_utils, inflatable_utils
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
@@ -48,13 +45,21 @@ class SuperNode:
         request = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=HEARTBEAT_S)
         self.fleet.SendNodeHeartbeat(request)
 
-    def pull(self) -> tuple[str, Callable[[], Message]] | None:
-        """The id of the message that awaits a reply, if any, and a way to download it."""
+    def pull(self) -> Message | None:
+        """The message that awaits a reply, if one comes within a few seconds."""
         response = self.fleet.PullMessages(PullMessagesRequest(node=self.node))
         if not response.messages_list:
             return None
         tree, run_id = response.message_object_trees[0], response.messages_list[0].metadata.run_id
-        return tree.object_id, partial(self._download, tree, run_id)
+        fetch = inflatable_protobuf_utils.make_pull_object_fn_protobuf(
+            self.fleet.PullObject, self.node, run_id
+        )
+        # Receipt isn't confirmed: the server keeps a message until it has the whole reply.
+        message = inflatable_utils.pull_and_inflate_object_from_tree(
+            tree, fetch, lambda object_id: None, return_type=Message
+        )
+        message.metadata.__dict__["_message_id"] = tree.object_id
+        return message
 
     def push(self, reply: Message) -> None:
         """Send a reply."""
@@ -80,14 +85,3 @@ class SuperNode:
     def close(self) -> None:
         """Drop the connection."""
         self.fleet.close()
-
-    def _download(self, tree: ObjectTree, run_id: int) -> Message:
-        fetch = inflatable_protobuf_utils.make_pull_object_fn_protobuf(
-            self.fleet.PullObject, self.node, run_id
-        )
-        # Receipt isn't confirmed: the server keeps a message until it has the whole reply.
-        message = inflatable_utils.pull_and_inflate_object_from_tree(
-            tree, fetch, lambda object_id: None, return_type=Message
-        )
-        message.metadata.__dict__["_message_id"] = tree.object_id
-        return message

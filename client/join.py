@@ -1,12 +1,23 @@
 """`flwr client`: take part in the approved study until it ends."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from client.app import make_client_app
 from client.approval import approved_study
 from client.enrol import enrolment
-from client.folder import APPROVAL_FILE, COHORT_FOLDER, NODE_KEY_FILE, STUDY_FILE
+from client.folder import (
+    APPROVAL_FILE,
+    COHORT_FOLDER,
+    MASKING_KEY_FILE,
+    NODE_KEY_FILE,
+    POLICY_FILE,
+    RUNS_FOLDER,
+    STUDY_FILE,
+)
 from client.node import serve
+from client.policy import Policy
 from client.site import Site
 from shared_models.errors import LungFedError
 from shared_models.exchange.request import DeclinedError, Failure
@@ -14,7 +25,7 @@ from shared_models.preprocess.cache import INDEX_NAME, open_cohort
 from shared_models.storage import locked
 from shared_models.terminal import Say
 from shared_models.training.runtime import Runtime
-from shared_models.trust.keys import read_signing_key
+from shared_models.trust.keys import read_masking_key, read_signing_key
 
 
 class CurrentSite:
@@ -27,25 +38,35 @@ class CurrentSite:
 
     def __call__(self) -> Site:
         folder = self._folder
-        watched = (folder / APPROVAL_FILE, folder / STUDY_FILE, folder / COHORT_FOLDER / INDEX_NAME)
-        stamps: list[object] = [path.exists() and path.stat().st_mtime_ns for path in watched]
+        watched = (APPROVAL_FILE, STUDY_FILE, POLICY_FILE, f"{COHORT_FOLDER}/{INDEX_NAME}")
+        paths = [folder / name for name in watched]
+        stamps: list[object] = [path.exists() and path.stat().st_mtime_ns for path in paths]
         if self._site is None or stamps != self._stamps:
-            self._site, failure = None, Failure.OTHER_STUDY
-            try:
+            self._site = None  # Frees the old networks before new ones are made.
+            with _declining(Failure.OTHER_STUDY):
                 study, member = approved_study(folder)
-                failure = Failure.NOT_PREPARED
-                cohort = open_cohort(folder / COHORT_FOLDER, study)
+            with _declining(Failure.POLICY):
+                policy = Policy.read(folder)
+            with _declining(Failure.NOT_PREPARED):
                 self._site = Site(
                     name=member.name,
                     study=study,
-                    cohort=cohort,
+                    cohort=open_cohort(folder / COHORT_FOLDER, study),
+                    policy=policy,
+                    masking_key=read_masking_key(folder / MASKING_KEY_FILE),
                     folder=folder,
                     runtime=self._runtime,
                 )
-            except LungFedError as error:
-                raise DeclinedError(failure, str(error)) from error
             self._stamps = stamps
         return self._site
+
+
+@contextmanager
+def _declining(failure: Failure) -> Iterator[None]:
+    try:
+        yield
+    except LungFedError as error:
+        raise DeclinedError(failure, str(error)) from error
 
 
 def join(folder: Path, runtime: Runtime, say: Say) -> None:
@@ -60,6 +81,6 @@ def join(folder: Path, runtime: Runtime, say: Say) -> None:
         say(f"{site.name} serves the study {site.study.name}.")
         del site
         key = read_signing_key(folder / NODE_KEY_FILE)
-        if not serve(make_client_app(current, folder, say), invitation, key, say):
+        if not serve(make_client_app(current, folder, say), invitation, key, folder, say):
             raise LungFedError("The run has failed. The coordinator can say why.")
-    say(f"The study has finished. This site's own test scores are under {folder / 'runs'}.")
+    say(f"The study has finished. This site's own test scores are under {folder / RUNS_FOLDER}.")

@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import Error, Message, RecordDict
+from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from client.app import refuse
 from client.diagnosis import diagnose
 from client.flower_adapter import HEARTBEAT_S, TRANSFER_ERRORS, SuperNode
 from shared_models.errors import LungFedError
@@ -32,7 +34,7 @@ def connect(invitation: Invitation, key: ec.EllipticCurvePrivateKey) -> SuperNod
 
 
 def serve(
-    app: ClientApp, invitation: Invitation, key: ec.EllipticCurvePrivateKey, say: Say
+    app: ClientApp, invitation: Invitation, key: ec.EllipticCurvePrivateKey, folder: Path, say: Say
 ) -> bool:
     """Answer until the coordinator says that the run is over; return whether it finished.
 
@@ -40,8 +42,6 @@ def serve(
     probably at the keyboard. Later, and for any other fault, it keeps trying.
     """
     delay_s, said, has_connected = FIRST_RETRY_S, "", False
-    # Kept until the next message, so that a reply lost on the way isn't computed again.
-    answered: dict[str, Message] = {}
     while True:
         try:
             with closing(connect(invitation, key)) as node:
@@ -49,7 +49,7 @@ def serve(
                 has_connected, said = True, ""
                 say(f"Connected to {invitation.address}.")
                 with _heartbeat(node):
-                    while (finished := _take_message(node, app, answered)) is None:
+                    while (finished := _take_message(node, app, folder)) is None:
                         delay_s = FIRST_RETRY_S
                     return finished
         except CONNECTION_ERRORS as error:
@@ -63,24 +63,18 @@ def serve(
         delay_s = min(2 * delay_s, LONGEST_RETRY_S)
 
 
-def _take_message(node: SuperNode, app: ClientApp, answered: dict[str, Message]) -> bool | None:
+def _take_message(node: SuperNode, app: ClientApp, folder: Path) -> bool | None:
     """Answer the waiting message, if any. For a farewell, return whether the run finished."""
-    if not (waiting := node.pull()):
+    if not (message := node.pull()):
         return None
-    message_id, download = waiting
-    if message_id not in answered:
-        answered.clear()
-        message = download()
-        if message.metadata.message_type == FAREWELL_TYPE:
-            with suppress(*CONNECTION_ERRORS):
-                node.push(Message(RecordDict(), reply_to=message))
-            return has_finished(message.content)
-        if message.metadata.message_type == MESSAGE_TYPE:
-            answered[message_id] = app(message, node.context(message))
-        else:
-            refusal = Error(Failure.BAD_REQUEST.value, Failure.BAD_REQUEST.name)
-            answered[message_id] = Message(refusal, reply_to=message)
-    node.push(answered[message_id])
+    if message.metadata.message_type == FAREWELL_TYPE:
+        with suppress(*CONNECTION_ERRORS):
+            node.push(Message(RecordDict(), reply_to=message))
+        return has_finished(message.content)
+    if message.metadata.message_type == MESSAGE_TYPE:
+        node.push(app(message, node.context(message)))
+    else:
+        node.push(refuse(message, Failure.BAD_REQUEST, folder))
     return None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from client.folder import COHORT_FOLDER, REVIEW_FOLDER, STUDY_FILE, UNET_FILE
+from client.folder import COHORT_FOLDER, LINK_KEY_FILE, REVIEW_FOLDER, STUDY_FILE, UNET_FILE
 from client.pictures import draw_case, read_measures
 from client.pictures_outliers import rank
 from client.pictures_page import clear_pages, write_pages
@@ -13,6 +13,7 @@ from shared_models.ct.sheet import read_sheet
 from shared_models.preprocess.batch import prepare_cases
 from shared_models.preprocess.cache import Cohort
 from shared_models.preprocess.cache_files import claim, picture_file
+from shared_models.preprocess.overlap import load_link_key
 from shared_models.storage import OWNER_ONLY, unwritable
 from shared_models.study.file import make_study, read_study
 from shared_models.study.schema import Study
@@ -63,6 +64,7 @@ def prepare_site(
             site / COHORT_FOLDER,
             unet=unet,
             workers=workers,
+            link_key=load_link_key(site / LINK_KEY_FILE),
             draw=partial(draw_case, unet=unet and unet.resolve()),
             on_progress=on_progress,
         )

@@ -1,30 +1,33 @@
 """A hospital's answer to each request."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from client.census import Splits, take_census
-from client.checks import check_request
-from client.journal import record_request
+from client import ledger
+from client.census import Splits, take_census, take_private_census
+from client.checks import check_policy, check_request
+from client.folder import RUNS_FOLDER
+from client.journal import answer_once
+from client.policy import Policy
 from client.store import WeightStore
+from client.tasks import Tasks
 from client.trial import take_trial_steps
-from shared_models.bundle.networks import usable
 from shared_models.bundle.scoring import Scored, probability_rows, write_predictions
-from shared_models.bundle.workbench import Frozen, Workbench
-from shared_models.evaluation.counts import confusion
-from shared_models.exchange.codec import Scale
+from shared_models.bundle.workbench import Workbench
+from shared_models.evaluation.metrics import summarise
+from shared_models.exchange.masking import Masks
 from shared_models.exchange.replies import reply_format
-from shared_models.exchange.request import Parcel, Task
-from shared_models.exchange.vector import code_limit
-from shared_models.exchange.weights import Weights
+from shared_models.exchange.request import Parcel, Request
 from shared_models.preprocess.cache import Cohort, PreparedCase
+from shared_models.privacy.accounting import Budget, Charge
+from shared_models.privacy.counts import noised
 from shared_models.study.schema import Study
-from shared_models.study.splits import Split, derive_seed, split_of
-from shared_models.training.batches import Example
+from shared_models.study.splits import Split, split_of
 from shared_models.training.runtime import Runtime
-from shared_models.training.trainer import assess, train_round
 
 TEST_PREDICTIONS_FILE = "test_predictions.csv"
 
@@ -33,100 +36,94 @@ class Site:
     """Carries no training state between rounds: an answer depends on its request alone."""
 
     def __init__(
-        self, *, name: str, study: Study, cohort: Cohort, folder: Path, runtime: Runtime
+        self,
+        *,
+        name: str,
+        study: Study,
+        cohort: Cohort,
+        policy: Policy,
+        masking_key: X25519PrivateKey,
+        folder: Path,
+        runtime: Runtime,
     ) -> None:
         cohort.require_complete()
+        check_policy(policy, study, cohort)
         self.name, self.study, self.cohort, self.folder = name, study, cohort, folder
         self.bench = Workbench(study, runtime)
+        self._policy, self._masks = policy, Masks(masking_key, study.roster)
+        self._budget = Budget.of(study) if study.is_private else None
         self._weights = WeightStore()
         self._fits = False
 
     def answer(self, parcel: Parcel) -> bytes:
-        """The request's seal and the vector to be summed. Nothing else leaves the site."""
-        request, bench = parcel.request, self.bench
-        check_request(request, self.study)
-        record_request(self.folder, request, self.cohort.digest)
+        """The request's seal and the masked vector to be summed. Nothing else leaves the site."""
+        check_request(parcel, self.study)
+        return answer_once(
+            self.folder, parcel.request, self.cohort.digest, lambda: self._new(parcel)
+        )
+
+    def _new(self, parcel: Parcel) -> bytes:
+        request, bench, budget = parcel.request, self.bench, self._budget
         splits = self._splits(request.fold)
-        values: dict[str, Any]
         if request.purpose == "check":
             if not self._fits:
                 take_trial_steps(bench, splits)
                 self._fits = True
-            values = {"gpus": int(bench.runtime.device.type == "cuda")}
-        elif request.purpose == "census":
-            values = take_census(self.study, splits, self.cohort.excluded)
-        else:
+            return request.seal
+        self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
+        if budget:
+            ledger.charge(self.folder, request, _charges(request, budget), self._policy)
+        if request.tasks:
             values = self._do_tasks(parcel, splits)
-        return request.seal + reply_format(request, self.study, bench.layout).encode(values)
+        elif budget:
+            values = take_private_census(self.study, splits, budget.census.noise)
+        else:
+            values = take_census(self.study, splits, self.cohort.excluded)
+        vector_format = reply_format(request, self.study, bench.layout)
+        return request.seal + vector_format.encode(values, self._masks, request.seal)
 
     def _do_tasks(self, parcel: Parcel, splits: Splits) -> dict[str, Any]:
-        request, bench = parcel.request, self.bench
-        self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
+        tasks = Tasks(
+            site=self.name,
+            parcel=parcel,
+            bench=self.bench,
+            weights=self._weights,
+            splits=splits,
+            budget=self._budget,
+        )
         values: dict[str, Any] = {}
         tested: list[Scored] = []
-        for task in request.tasks:
-            own: dict[str, Any]
+        for task in parcel.request.tasks:
             if task.action == "test":
-                tested.append(self._test(task, splits))
-                own = tested[-1].counts(self.name)
-            else:
-                own = self._validate(task, splits)
-                if task.action == "train":
-                    own |= self._train(task, splits, parcel)
+                tested.append(tasks.test(task))
+                continue
+            own = {} if self._budget else tasks.validate(task)
+            if task.action == "train":
+                own |= tasks.train(task)
             values |= {f"{task.job}/{name}": value for name, value in own.items()}
         if tested:
             rows = probability_rows([case.case_id for case in splits[Split.TEST]], tested)
-            write_predictions(
-                self.folder / "runs" / request.run / TEST_PREDICTIONS_FILE, rows, self.study
-            )
+            path = self.folder / RUNS_FOLDER / parcel.request.run / TEST_PREDICTIONS_FILE
+            write_predictions(path, rows, self.study)
+            values |= self._test_counts(tested)
         return values
 
-    def _validate(self, task: Task, splits: Splits) -> dict[str, Any]:
-        examples = self._examples(task, splits, Split.VALIDATION)
-        network = self.bench.load(self.bench.jobs[task.job], self._weights[task.weights])
-        loss, assigned = assess(network, examples, self.bench.runtime)
-        targets = [example.target for example in examples]
-        return {"loss": loss, "confusion": confusion(targets, assigned, len(task.group_counts))}
-
-    def _train(self, task: Task, splits: Splits, parcel: Parcel) -> dict[str, Any]:
-        job, before = self.bench.jobs[task.job], self._weights[task.weights]
-        examples = self._examples(task, splits, *job.learns_from)
-        network = self.bench.load(job, before)
-        seed = derive_seed(self.study, "train", self.name, parcel.request.fold, job.name, task.step)
-        train_round(
-            network,
-            examples,
-            network.objective(examples, task.group_counts),
-            training=job.training,
-            step=task.step,
-            runtime=self.bench.runtime,
-            seed=seed,
-        )
-        # Each site weights its own update, so that the server has only to add.
-        share = np.float32(len(examples) / sum(task.group_counts))
-        layout, after = self.bench.layout(job), Weights.of(network)
-        change = layout.difference(after, before)
-        change *= share
-        if not np.isfinite(change).all():
-            raise FloatingPointError(f"training {job.name} gave weights that are not finite")
-        scale = Scale(layout, parcel.ranges[job.name], code_limit(len(self.study.roster)))
-        codes, saturated = scale.encode(change, np.random.default_rng(seed))
-        statistics = share * layout.statistics_of(after)
-        return {"change": codes, "saturated": saturated, "statistics": statistics}
-
-    def _test(self, task: Task, splits: Splits) -> Scored:
-        job = self.bench.jobs[task.job]
-        cases = usable(splits[Split.TEST], job)
-        logits = self.bench.logits(job, cases, self._weights[task.weights], self._frozen(task))
-        return Scored(self.study, job, cases, logits)
-
-    def _examples(self, task: Task, splits: Splits, *wanted: Split) -> list[Example]:
-        job = self.bench.jobs[task.job]
-        cases = usable([case for split in wanted for case in splits[split]], job)
-        return self.bench.examples(job, cases, self._frozen(task))
-
-    def _frozen(self, task: Task) -> Frozen:
-        return {kind: self._weights[digest] for kind, digest in task.frozen.items()}
+    def _test_counts(self, tested: Sequence[Scored]) -> dict[str, Any]:
+        if self._budget:
+            tables = {f"{one.job.name}/histogram": one.coarse_histogram() for one in tested}
+            curves = sum(len(table) for table in tables.values())
+            return noised(tables, self._budget.test.noise, reach=curves)
+        values: dict[str, Any] = {}
+        for one in tested:
+            counts: dict[str, Any] = one.counts(self.name)
+            # A row for each site, so that the sum holds only what each chose to put in its own.
+            named = np.zeros((len(self.study.roster), 2))
+            own = summarise(list(self.study.groups(one.job.kind.model)), **counts)
+            if self._policy.share_metrics and own.auc is not None:
+                row = [member.name for member in self.study.roster].index(self.name)
+                named[row] = own.lesions, own.auc
+            values |= {f"{one.job.name}/{k}": v for k, v in (counts | {"named": named}).items()}
+        return values
 
     def _splits(self, fold: int) -> Splits:
         """Sorted, so that the order of the sheet's rows changes nothing."""
@@ -134,3 +131,11 @@ class Site:
         for case in sorted(self.cohort.cases, key=lambda case: case.case_id):
             splits[split_of(self.study, case.patient_id, fold)].append(case)
         return splits
+
+
+def _charges(request: Request, budget: Budget) -> list[Charge]:
+    """All of a request's histograms share one dose of noise, and so one charge."""
+    if not request.tasks:
+        return [budget.census]
+    trained = [budget.rounds[task.job] for task in request.tasks if task.action == "train"]
+    return trained + [budget.test] * (len(trained) < len(request.tasks))

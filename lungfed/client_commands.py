@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from client.folder import REQUEST_FILE
+from client.folder import LEDGER_FILE, REQUEST_FILE
 from shared_models.errors import LungFedError
 from shared_models.options import Device, Precision, Unet
 from shared_models.terminal import progress_bars, refusals, say
@@ -61,13 +61,19 @@ def enrol(
 def approve(
     package: Annotated[Path, typer.Argument(help="The coordinator's package.zip.")],
     yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
+    min_sites: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Set the policy's fewest sites in a total (at first 3)."
+        ),
+    ] = None,
     site: SiteFolder = DEFAULT_SITE,
 ) -> None:
     """Say what the study would take from this site, then record consent."""
     from client.approval import Proposal
 
-    proposal = Proposal.read(package, site)
-    say(proposal.describe())
+    proposal = Proposal.read(package, site, min_sites)
+    say(proposal.description)
     if not yes and not typer.confirm("Approve this study?"):
         raise LungFedError("Not approved. Nothing has changed.")
     proposal.approve()
@@ -104,3 +110,35 @@ def prepare(
         say(f"{count:>7}  {name}")
     say(f"Check the pictures: {prepared.page.resolve().as_uri()}")
     prepared.cohort.require_complete()
+
+
+@app.command()
+@refusals()
+def withdraw(site: SiteFolder = DEFAULT_SITE) -> None:
+    """Withdraw approval. Nothing more leaves, even from a client that is running."""
+    from client import approval
+
+    approval.withdraw(site)
+    say("Approval is withdrawn. What has already been sent stays in the totals.")
+
+
+@app.command()
+@refusals()
+def audit(site: SiteFolder = DEFAULT_SITE) -> None:
+    """Show and verify the log of every approval, request, refusal and reply."""
+    from client.audit import read_verified
+    from client.enrol import enrolment
+    from client.policy import Policy
+
+    enrolment(site)
+    count, last = 0, "none"
+    for entry, digest in read_verified(site):
+        say(str(entry))
+        count, last = count + 1, digest
+    say(f"The chain of {count} entries is intact. Keep its last digest elsewhere: {last}")
+    if (site / LEDGER_FILE).exists():
+        from client.ledger import Ledger
+
+        policy = Policy.read(site)
+        spent = Ledger.read(site).epsilon(policy.delta)
+        say(f"Epsilon spent: {spent:.3f} of {policy.max_epsilon:g}, at delta {policy.delta:g}.")

@@ -38,10 +38,8 @@ def init(
 
     invitation = initialise(folder, host, port)
     say(f"The coordinator's fingerprint: {invitation.fingerprint}")
-    say(
-        f"Send {folder / names.INVITATION_FILE} to each hospital, and edit {folder / names.STUDY_FILE}."
-    )
-    say("Next: flwr server admit REQUEST...")
+    say(f"Send {folder / names.INVITATION_FILE} to each hospital.")
+    say(f"Next: edit {folder / names.STUDY_FILE}, then flwr server admit REQUEST...")
 
 
 @app.command()

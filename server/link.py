@@ -8,6 +8,7 @@ from functools import cache
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from server.reading import check_counts
 from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Traffic
 from shared_models.exchange import wire
@@ -111,7 +112,9 @@ class Link:
         self._held = self._held.intersection(request.keep).union(named)
         self._updates.clear()
         self._traffic.rounds += request.purpose != "check"
-        return total.read()
+        totals = total.read()
+        check_counts(totals)
+        return totals
 
     def _send(self, content: RecordDict, sites: Mapping[str, _Awaited]) -> None:
         messages = [

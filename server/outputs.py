@@ -44,4 +44,5 @@ def results_of(study: Study, state: RunState, pool: Sequence[PreparedCase]) -> R
         learning={name: jobs[name].learning for name in plan(study) if jobs[name].learning.history},
         distillation=distillation,
         traffic=record.traffic,
+        privacy=study.privacy if study.is_private else None,
     )

@@ -11,33 +11,62 @@ from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Validation
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import PreparedCase
-from shared_models.study.plan import Job, plan
+from shared_models.study.plan import Job, Kind, plan
 from shared_models.study.schema import Study
 from shared_models.study.splits import derive_seed, draw
 from shared_models.terminal import OnProgress
 from shared_models.training.distillation import distillation_objective
-from shared_models.training.trainer import assess, train_round
+from shared_models.training.network import Branch
+from shared_models.training.trainer import assess, read_out, train_round
 
 # I-VISTA, section 3: the pre-trained CAE is chosen on an 80-20 hold-out.
 HELD_OUT = 0.2
+FEWEST_FOR_SCALING = 5
+
+
+def needs_public_scaling(study: Study, job: Job) -> bool:
+    """Under differential privacy, a branch's features are standardised on public scans."""
+    return study.is_private and job.kind in (Kind.SWIN, Kind.CAE_TRANSFORMER, Kind.RADIOMICS)
+
+
+def needs_pool(study: Study) -> bool:
+    """Whether the server has any work of its own."""
+    return any(job.at_server or needs_public_scaling(study, job) for job in plan(study).values())
 
 
 def check_pool(study: Study, pool: Sequence[PreparedCase], how_to_give: str) -> None:
     """Refuse a study whose server jobs would have nothing to learn from."""
-    problems = []
+    problems: dict[str, None] = {}
     for job in plan(study).values():
-        if job.at_server and not usable(pool, job):
-            model = job.kind.model
-            scans = (
-                "public scans with masks" if job.teacher and model == "ivista" else "public scans"
+        model, found = job.kind.model, len(usable(pool, job))
+        if job.teacher and not found:
+            scans = "public scans with masks" if model == "ivista" else "public scans"
+            problem = f"Distilling {model} needs {scans}, or take it out of distillation.models."
+        elif job.at_server and not found:
+            problem = "Pre-training needs public scans, or set ivista.cae_pretraining.rounds = 0."
+        elif needs_public_scaling(study, job) and found < FEWEST_FOR_SCALING:
+            problem = (
+                f"Under differential privacy, I-VISTA needs {FEWEST_FOR_SCALING} or more public "
+                "lesions with masks, to scale its features on."
             )
-            problems.append(
-                f"Distilling {model} needs {scans}, or take it out of distillation.models."
-                if job.teacher
-                else f"Pre-training the CAE needs {scans}, or set ivista.cae_pretraining.rounds = 0."
-            )
+        else:
+            continue
+        problems[problem] = None
     if problems:
         raise LungFedError("\n".join([*problems, how_to_give]))
+
+
+def scale_on_pool(
+    job: Job, state: RunState, bench: Workbench, pool: Sequence[PreparedCase]
+) -> None:
+    """Standardise a branch's features without asking anything of the sites."""
+    cases = sorted(usable(pool, job), key=lambda case: case.case_id)
+    examples = bench.examples(job, cases, state.frozen(job))
+    branch = bench.load(job, state.result(job.name))
+    assert isinstance(branch, Branch)
+    batches = read_out(branch, examples, bench.runtime.in_float32(), branch.describe)
+    features = torch.cat(batches).double().cpu().numpy()
+    state.scale(job, features.mean(0), features.std(0))
 
 
 def run_at_server(

@@ -12,7 +12,7 @@ from server.link import say_farewell
 from server.outputs import results_of
 from server.pool import prepare_pool
 from server.port import gate, listening
-from server.public_jobs import check_pool
+from server.public_jobs import check_pool, needs_pool
 from server.roster import issued_study, study_to_run
 from server.setup import current_invitation
 from server.status import new_status
@@ -72,7 +72,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
     folder, first_stamps = options.folder, stamps(options.folder)
     study = issued_study(folder)
     assert study is not None
-    out = options.out or folder / names.RUNS_FOLDER / study.protocol_digest[:12]
+    out = options.out or folder / names.RUNS_FOLDER / study.run_id
     status = new_status(folder)
     status.state, status.run_folder = "running", str(out.resolve())
     state = open_run(study, out, Pretrained(options.weights))
@@ -114,7 +114,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
 def _public_pool(options: Options, study: Study, on_progress: OnProgress, say: Say) -> Cohort:
     folder, pool = options.folder, Cohort(cases=())
     source = options.public or folder / names.PUBLIC_FOLDER
-    if any(job.at_server for job in plan(study).values()) and (options.public or source.exists()):
+    if needs_pool(study) and (options.public or source.exists()):
         unet = folder / names.UNET_FILE if study.preprocess.lungs == "unet" else None
         cache = folder / names.CACHE_FOLDER
         pool = prepare_pool(source, study, cache, unet=unet, on_progress=on_progress, say=say)

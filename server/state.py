@@ -1,9 +1,10 @@
 """The round loop's whole state, as one value."""
 
-import secrets
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from shared_models.bundle.networks import build_network
@@ -16,6 +17,9 @@ from shared_models.study.splits import derive_seed
 from shared_models.training.backbones import Pretrained
 from shared_models.training.runtime import Runtime
 
+# Below this share of its mean, a feature's spread is rounding error, and it counts as constant.
+SMALLEST_RELATIVE_SD = 1e-6
+
 
 class JobState(BaseModel):
     """Where a job stands. Weights are named by digest."""
@@ -25,13 +29,16 @@ class JobState(BaseModel):
     best: str
     """Those with the lowest validation loss so far; once the job is done, its result."""
     learning: Learning = Learning()
+    step: int = 0
+    """The rounds that `current` has been trained for."""
+    scaled: bool = False
+    """Whether a branch's features have been given their mean and standard deviation."""
     done: bool = False
 
 
 class Record(BaseModel):
     """All of the state but its arrays."""
 
-    run: str
     protocol: str
     participation: list[Period] = []
     """The last is the one that `census` counts."""
@@ -41,6 +48,8 @@ class Record(BaseModel):
     traffic: Traffic = Traffic()
     census: Census | None = None
     jobs: dict[str, JobState] = {}
+    to_revalidate: list[str] = []
+    """Jobs whose best loss dates from before the last amendment."""
     scores: dict[str, Scores] | None = None
     """On the test patients. The run is over once they are known."""
 
@@ -57,7 +66,7 @@ class RunState:
     @classmethod
     def new(cls, study: Study, pretrained: Pretrained) -> Self:
         """Make every first network now, so that missing weights stop a run before it begins."""
-        state = cls(Record(run=secrets.token_hex(16), protocol=study.protocol_digest))
+        state = cls(Record(protocol=study.protocol_digest))
         for job in plan(study).values():
             if job.starts_from is None:
                 with Runtime.choose("cpu").seeded(derive_seed(study, "weights", job.kind)):
@@ -68,6 +77,13 @@ class RunState:
         """Give a job its first weights."""
         digest = self.hold(weights)
         self.record.jobs[job.name] = JobState(current=digest, best=digest)
+
+    def scale(self, job: Job, mean: NDArray[np.float64], sd: NDArray[np.float64]) -> None:
+        """Set how a branch that hasn't started yet standardises its features."""
+        sd = np.where(sd > SMALLEST_RELATIVE_SD * np.abs(mean), sd, 1)
+        scaling = {"mean": mean.astype(np.float32), "sd": sd.astype(np.float32)}
+        self.begin(job, Weights({**self.result(job.name).arrays, **scaling}))
+        self.record.jobs[job.name].scaled = True
 
     def hold(self, weights: Weights) -> str:
         """Keep weights for as long as a job names the digest that this returns."""

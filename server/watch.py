@@ -33,7 +33,7 @@ def rounds_left(jobs: Mapping[str, Job], record: Record) -> int:
     ends: dict[str, int] = {}
     for name, job in jobs.items():
         progress = record.jobs.get(name)
-        own = job.training.rounds + 1 - (len(progress.learning.history) if progress else 0)
+        own = job.training.rounds + 1 - (progress.step if progress else 0)
         waits = job.at_server or (progress and progress.done)
         ends[name] = (0 if waits else own) + max((ends[need] for need in job.needs), default=0)
     return 0 if record.scores else max(ends.values()) + 1 + (record.census is None)

@@ -15,6 +15,7 @@ import torch
 
 from client.folder import REQUEST_FILE
 from server import folder as names
+from server.app import CHECKPOINT_FOLDER
 from server.status import read_status
 from shared_models.ct.case import Case
 from shared_models.errors import LungFedError
@@ -23,7 +24,7 @@ from shared_models.preprocess.cache import Cohort
 from shared_models.storage import read_json, write_atomically
 from shared_models.study.file import study_text
 from shared_models.terminal import OnProgress
-from simulations.setup import Prepared, Setup
+from simulations.setup import SIMULATED_POLICY, Prepared, Setup
 from simulations.sheets import write_sheet
 
 HOST = "127.0.0.1"
@@ -73,17 +74,21 @@ def _set_up(setup: Setup, prepared: Prepared, coordinator: Path, on_progress: On
     sites = prepared.site_folders(setup.out)
     with socket.create_server((HOST, 0)) as probe:
         address = ["--host", HOST, "--port", probe.getsockname()[1]]
-    if (coordinator / names.ADDRESS_FILE).exists():
+    if is_repeated := (coordinator / names.ADDRESS_FILE).exists():
         _run(coordinator, ["server", "renew", *address])
     else:
         _run(coordinator, ["server", "init", coordinator, *address])
     write_atomically(coordinator / names.STUDY_FILE, study_text(prepared.study))
     for name, folder in sites.items():
         _run(folder, ["client", "enrol", coordinator / names.INVITATION_FILE, f"--name={name}"])
+        SIMULATED_POLICY.write(folder)
     requests = [folder / REQUEST_FILE for folder in sites.values()]
     _run(
         coordinator, ["server", "admit", *requests, *(["--unet", setup.unet] if setup.unet else [])]
     )
+    if is_repeated and not (setup.out / CHECKPOINT_FOLDER).exists():
+        # The user may have mended the sheet since a census that was refused.
+        _run(coordinator, ["server", "amend"])
     excluded = [case for case in prepared.sheet.cases if case.exclude]
     for done, (name, folder) in enumerate(sites.items()):
         on_progress("Setting up sites", done, len(sites))

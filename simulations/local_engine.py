@@ -1,12 +1,15 @@
 """Runs the two Flower apps in one process."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
+from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client.app import make_client_app
+from client.folder import MASKING_KEY_FILE
 from client.site import Site
 from server.app import make_server_app
 from server.flower_adapter import ProcessGrid
@@ -15,9 +18,14 @@ from server.outputs import results_of
 from server.state import RunState
 from shared_models.errors import InputError, LungFedError
 from shared_models.evaluation.results import Results
+from shared_models.preprocess.cache import Cohort
+from shared_models.storage import write_atomically
 from shared_models.study.file import amend
+from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, Say
-from simulations.setup import SITES_FOLDER, Prepared, Setup
+from shared_models.training.runtime import Runtime
+from shared_models.trust.keys import private_pem, public_text, read_masking_key
+from simulations.setup import SIMULATED_POLICY, SITES_FOLDER, Prepared, Setup
 
 RUN_ID = 1
 FIRST_NODE_ID = 2
@@ -53,18 +61,43 @@ def client_app_of(site: Site) -> ClientApp:
     return make_client_app(lambda: site, site.folder)
 
 
+def simulated_sites(
+    study: Study, cohorts: Mapping[str, Cohort], folders: Mapping[str, Path], runtime: Runtime
+) -> tuple[Study, list[Site]]:
+    """The study with its roster, and the sites, each with a masking key in its folder."""
+    keys = {}
+    for name in cohorts:
+        if not (path := folders[name] / MASKING_KEY_FILE).exists():
+            write_atomically(path, private_pem(X25519PrivateKey.generate()))
+        keys[name] = read_masking_key(path)
+    roster = [{"name": name, "masking_key": public_text(key)} for name, key in keys.items()]
+    study = amend(study, {"roster": roster})
+    return study, [
+        Site(
+            name=name,
+            study=study,
+            cohort=cohort,
+            policy=SIMULATED_POLICY,
+            masking_key=keys[name],
+            folder=folders[name],
+            runtime=runtime,
+        )
+        for name, cohort in cohorts.items()
+    ]
+
+
 def run_locally(
     setup: Setup, prepared: Prepared, state: RunState, on_progress: OnProgress, say: Say
 ) -> Results:
     """Take `state` to the end of the study."""
-    study = amend(prepared.study, {"roster": [{"name": name} for name in prepared.cohorts]})
+    folders = prepared.site_folders(setup.out)
+    if state.record.census is None:
+        # The user may have mended the sheet since a census that was refused.
+        for folder in folders.values():
+            (folder / MASKING_KEY_FILE).unlink(missing_ok=True)
+    study, sites = simulated_sites(prepared.study, prepared.cohorts, folders, setup.runtime)
     if any(period.study_digest != study.digest for period in state.record.participation):
         raise InputError(setup.out, "its run began with other sites", "Give another --out")
-    folders = prepared.site_folders(setup.out)
-    sites = [
-        Site(name=name, study=study, cohort=cohort, folder=folders[name], runtime=setup.runtime)
-        for name, cohort in prepared.cohorts.items()
-    ]
     server = make_server_app(
         study=study,
         state=state,

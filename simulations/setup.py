@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from client.policy import Policy
 from server.pool import prepare_pool
 from shared_models.ct.sheet import Sheet, read_sheet
 from shared_models.errors import InputError
@@ -17,6 +18,8 @@ from simulations import splitting
 from simulations.phantoms import write_phantoms
 
 SITES_FOLDER = "sites"
+# The sites of a simulation are all the user's own, and so set no conditions.
+SIMULATED_POLICY = Policy(min_sites=1, min_patients=0, max_epsilon=1e6)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,18 +4,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from safetensors.numpy import save_file
 
 from client.site import Site
 from server.app import make_server_app, open_run
 from server.state import RunState
+from shared_models.exchange.masking import Masks
 from shared_models.preprocess.cache import Cohort, PreparedCase
 from shared_models.preprocess.radiomics import feature_names
 from shared_models.study.file import amend, make_study
-from shared_models.study.schema import Study
+from shared_models.study.schema import Member, Study
 from shared_models.training.backbones import Pretrained
 from shared_models.training.runtime import Runtime
-from simulations.local_engine import LocalGrid, client_app_of
+from shared_models.trust.keys import public_text
+from simulations.local_engine import LocalGrid, client_app_of, simulated_sites
 
 CPU = Runtime.choose("cpu", "float32")
 PUBLISHED = Pretrained()
@@ -39,6 +42,11 @@ TINY = {
 
 def tiny_study(sites=("a", "b"), **changes):
     return amend(make_study(TINY), {"roster": [{"name": name} for name in sites], **changes})
+
+
+def private_study(sites=("a", "b"), **changes):
+    stated = TINY | {"privacy": {"epsilon": 3}, "distillation": {}}
+    return amend(make_study(stated), {"roster": [{"name": name} for name in sites], **changes})
 
 
 def make_cases(folder, study, prefix, patients, *, labels=None, seed=0):
@@ -112,9 +120,14 @@ class Federation:
 
 
 def federation(folder, study, cohorts, public=None):
-    sites = [
-        Site(name=name, study=study, cohort=cohort, folder=folder / "sites" / name, runtime=CPU)
-        for name, cohort in cohorts.items()
-    ]
+    folders = {name: folder / "sites" / name for name in cohorts}
+    study, sites = simulated_sites(study, cohorts, folders, CPU)
     state = open_run(study, folder, PUBLISHED)
     return Federation(study, state, sites, public or Cohort(cases=()), folder)
+
+
+def masked_roster(count):
+    """Each site's masks, for a roster with new keys."""
+    keys = [X25519PrivateKey.generate() for _ in range(count)]
+    roster = [Member(name=str(i), masking_key=public_text(key)) for i, key in enumerate(keys)]
+    return [Masks(key, roster) for key in keys]

@@ -10,6 +10,7 @@ from shared_models.ivista.swin import SwinBranch
 from shared_models.kdbbn.network import BilateralBranchNetwork
 from shared_models.preprocess.cache import PreparedCase
 from shared_models.preprocess.radiomics import feature_names
+from shared_models.study.networks import Classifier
 from shared_models.study.plan import Job, Kind
 from shared_models.study.schema import Study
 from shared_models.training.backbones import Pretrained, backbone_width
@@ -29,6 +30,21 @@ NEEDED_INPUT: Mapping[Kind, str] = {
 
 def build_network(study: Study, job: Job, pretrained: Pretrained | None = None) -> Network:
     """A new network. Only the server passes `pretrained`; all others load the weights it sends."""
+    network, ivista = _whole_network(study, job, pretrained), study.ivista
+    classifiers: dict[Kind, Classifier] = {
+        Kind.SWIN: ivista.swin,
+        Kind.CAE_TRANSFORMER: ivista.cae,
+        Kind.FUSION: ivista.fusion,
+        Kind.KDBBN: study.kdbbn,
+    }
+    if job.kind in classifiers and classifiers[job.kind].trainable == "head":
+        network.requires_grad_(False)
+        for parameter in network.last_layer():
+            parameter.requires_grad_(True)
+    return network
+
+
+def _whole_network(study: Study, job: Job, pretrained: Pretrained | None) -> Network:
     ivista, preprocess = study.ivista, study.preprocess
     groups = len(study.groups(job.kind.model))
     match job.kind:

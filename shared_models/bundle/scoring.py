@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from shared_models.bundle.networks import as_examples
-from shared_models.evaluation.counts import Counts, score_counts
+from shared_models.evaluation.counts import COARSE_EDGES, Counts, histogram, score_counts
 from shared_models.evaluation.results import SYNTHETIC_NOTICE
 from shared_models.preprocess.cache import PreparedCase
+from shared_models.privacy.counts import patient_shares
 from shared_models.storage import write_csv
 from shared_models.study.plan import Job
 from shared_models.study.schema import Study
@@ -36,6 +37,12 @@ class Scored:
             [example.target for example in as_examples(cases, self.study, self.job)],
             [derive_seed(self.study, "bootstrap", site, case.patient_id) for case in cases],
         )
+
+    def coarse_histogram(self) -> NDArray[np.float64]:
+        """For differential privacy: each patient has a weight of 1 in each curve."""
+        targets = [example.target for example in as_examples(self.cases, self.study, self.job)]
+        shares = patient_shares([case.patient_id for case in self.cases])
+        return histogram(self.logits, targets, shares, COARSE_EDGES)
 
     def probabilities(self) -> dict[str, dict[str, float]]:
         """For each column `MODEL_GROUP`, the probability of each case id."""

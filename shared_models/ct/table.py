@@ -1,6 +1,5 @@
 """A CSV or XLSX file as rows of text under a header."""
 
-import codecs
 import csv
 import io
 import re
@@ -24,7 +23,6 @@ MAX_CELLS = 20_000_000
 EXCEL_ROWS = 1 << 20
 HEADER_WITHIN_ROWS = 50
 DELIMITERS = ",;\t|"
-UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 _Lines = Iterator[tuple[int, list[str]]]
 
@@ -86,10 +84,6 @@ def _rows(path: Path, header: list[str | None], lines: _Lines, *, ragged: bool) 
     rows: list[Row] = []
     for number, line in lines:
         cells = {name: line[at] if at < len(line) else "" for name, at in columns.items()}
-        if any(UNDECODED in cell for name, cell in cells.items() if name != "exclude"):
-            raise InputError(
-                path, f"row {number} is not UTF-8 text", "Save it as CSV UTF-8 or XLSX"
-            )
         repeats_header = all(_column_name(cell, [name]) for name, cell in cells.items())
         if any(cells.values()) and not repeats_header:
             rows.append(Row(number, cells, not ragged and any(line[len(header) :])))
@@ -100,9 +94,10 @@ def _rows(path: Path, header: list[str | None], lines: _Lines, *, ragged: bool) 
 
 def _splittings(path: Path, content: bytes) -> Iterator[_Lines]:
     """The text split by each delimiter in turn: the right one is that which yields the header."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Excel's plain CSV is in a code page that the file doesn't name. That harms no title or note.
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(path, "it is not UTF-8 text", "Save it as CSV UTF-8 or XLSX") from error
     for delimiter in DELIMITERS:
         yield _filled(path, _split(path, text, delimiter))
 

@@ -9,6 +9,13 @@ from pydantic import BaseModel
 from shared_models.evaluation.counts import Counts, curve_groups
 
 
+class SiteScore(BaseModel):
+    """One model on one site's test patients."""
+
+    lesions: int
+    auc: float
+
+
 class Scores(BaseModel):
     """One model on one set of patients."""
 
@@ -16,14 +23,16 @@ class Scores(BaseModel):
     lesions: int
     auc: float | None
     """The mean of the one-against-the-rest AUCs."""
-    auc_interval: tuple[float, float] | None
+    auc_interval: tuple[float, float] | None = None
     """95%, by a bootstrap over patients."""
-    accuracy: float | None
-    balanced_accuracy: float | None
-    confusion: list[list[int]]
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    confusion: list[list[int]] = []
     """Rows are true groups; a lesion is assigned to its most probable group."""
     roc: dict[str, list[tuple[float, float]]]
     """For each curve's group, its points: (1 - specificity, sensitivity)."""
+    by_site: dict[str, SiteScore] = {}
+    """Of the sites whose policy shares them."""
 
 
 def summarise(groups: Sequence[str], confusion: Counts, histogram: Counts) -> Scores:
@@ -40,12 +49,28 @@ def summarise(groups: Sequence[str], confusion: Counts, histogram: Counts) -> Sc
         accuracy=confusion.trace() / sizes.sum() if sizes.any() else None,
         balanced_accuracy=(confusion.diagonal() / sizes).mean() if sizes.all() else None,
         confusion=confusion.tolist(),
-        roc={
-            groups[group]: _roc(counts)
-            for group, counts in zip(curve_groups(len(groups)), histogram[0], strict=True)
-            if counts.sum(1).all()
-        },
+        roc=_curves(groups, histogram[0]),
     )
+
+
+def summarise_noised(groups: Sequence[str], histogram: Counts) -> Scores:
+    """A rough AUC from the total of coarse, noised histograms, in which a patient counts once."""
+    counts = histogram.clip(min=0)
+    auc = _auc(counts).mean()
+    return Scores(
+        groups=list(groups),
+        lesions=counts[0].sum(),
+        auc=auc if np.isfinite(auc) else None,
+        roc=_curves(groups, counts),
+    )
+
+
+def _curves(groups: Sequence[str], histogram: Counts) -> dict[str, list[tuple[float, float]]]:
+    return {
+        groups[group]: _roc(counts)
+        for group, counts in zip(curve_groups(len(groups)), histogram, strict=True)
+        if counts.sum(1).all()
+    }
 
 
 def _auc(histogram: Counts) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from shared_models.evaluation.metrics import Scores
 from shared_models.study.networks import Model
+from shared_models.study.privacy import Privacy
 from shared_models.study.schema import Study
 from shared_models.study.splits import Split
 
@@ -13,6 +14,10 @@ METRICS_FORMAT = 1
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 SYNTHETIC_NOTICE = "Synthetic data: trained on computer-made phantoms, not on patients."
+NOISED_NOTICE = (
+    "Under differential privacy these counts and scores are noised and rough, and a patient counts "
+    "once. Exact scores stay at the sites."
+)
 RESEARCH_NOTICE = "For research. Not a medical device."
 
 
@@ -22,8 +27,8 @@ class Census(BaseModel):
     patients: dict[Split, int]
     lesions: dict[Model, dict[Split, list[int]]]
     """For each model and split, the count in each of the model's groups."""
-    excluded: int
-    """Rows that the sheets exclude."""
+    excluded: int | None
+    """Rows that the sheets exclude. Not released under differential privacy."""
 
 
 class Validation(BaseModel):
@@ -96,6 +101,8 @@ class Results(BaseModel):
     learning: dict[str, Learning] = {}
     distillation: dict[str, Distilled] = {}
     traffic: Traffic | None = None
+    privacy: Privacy | None = None
+    """Set if the counts and scores here are noised."""
 
     @classmethod
     def of(cls, study: Study, **found: Any) -> Self:
@@ -111,7 +118,7 @@ class Results(BaseModel):
     @property
     def notices(self) -> list[str]:
         """What every output says about itself."""
-        return notices(synthetic=self.synthetic)
+        return notices(synthetic=self.synthetic) + [NOISED_NOTICE] * bool(self.privacy)
 
 
 def notices(*, synthetic: bool) -> list[str]:

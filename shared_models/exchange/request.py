@@ -26,7 +26,7 @@ class Strict(BaseModel):
 class Task(Strict):
     """One job's part in a round. A site validates the weights it is given before it trains them."""
 
-    job: str
+    job: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,40}$")]
     stage: Stage
     action: Action
     step: NonNegativeInt
@@ -43,16 +43,18 @@ class Request(Strict):
     purpose: Purpose
     """A check asks whether a site is ready, and tells nothing of its patients."""
     study: Digest
-    run: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    run: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
     fold: NonNegativeInt
     round: NonNegativeInt
-    tasks: tuple[Task, ...] = ()
+    tasks: tuple[Task, ...] = Field((), max_length=32)
+    ranges: Digest = Weights({}).digest
+    """Of the parcel's ranges."""
     keep: tuple[Digest, ...] = ()
     """Weights that a later round may name. A site forgets all others that this one doesn't."""
 
     @property
     def seal(self) -> bytes:
-        """What a reply begins with, so that it can't be taken for the reply to another request."""
+        """Begins the reply and keys its masks, so that it serves no other request."""
         return hashlib.sha256(self.model_dump_json().encode()).digest()
 
     @property
@@ -93,9 +95,11 @@ class Failure(IntEnum):
     OUT_OF_MEMORY = 106
     OTHER_VERSION = 107
     NOT_PREPARED = 108
-    OTHER_RUN = 109
+    OUT_OF_ORDER = 109
     DISK = 110
     MALFORMED_REPLY = 111
+    POLICY = 112
+    BUDGET_SPENT = 113
 
     @property
     def explanation(self) -> str:
@@ -115,8 +119,10 @@ _EXPLANATIONS = {
     "or lower the study's batch_size",
     Failure.OTHER_VERSION: "it runs another version of LungFed than the coordinator",
     Failure.NOT_PREPARED: "its cohort is not prepared for this study (`flwr client prepare`)",
-    Failure.OTHER_RUN: "it has already served another run of this package: every site must "
-    "approve an amendment (`flwr server amend`)",
+    Failure.OUT_OF_ORDER: "it has answered this round, or a later one, in another way: restore the "
+    "newest checkpoint, or change the study's name to start a new run",
+    Failure.POLICY: "its own policy doesn't allow this study",
+    Failure.BUDGET_SPENT: "it has reached the limit of its privacy budget",
     Failure.DISK: "its disk is full, or can't be read",
     Failure.MALFORMED_REPLY: "its reply was malformed, too large or meant for another round",
 }

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shared_models.exchange.masking import Masks
+
 Values = dict[str, NDArray[Any]]
 
 # A real number is three integers of under 48 bits, with these units. Their sum over any roster
@@ -64,14 +66,15 @@ class VectorFormat:
         self.coded_length = -(-sum(field.length for field in self.coded.values()) // 2) * 2
         self.nbytes = 8 * self.exact_length + self.bits * self.coded_length // 8
 
-    def encode(self, values: Mapping[str, Any]) -> bytes:
-        """A site's vector. Anything that is not one of the fields is left behind."""
+    def encode(self, values: Mapping[str, Any], masks: Masks, seal: bytes) -> bytes:
+        """A site's masked vector. Anything that is not one of the fields is left behind."""
         exact = np.zeros(self.exact_length, "<i8")
         codes = np.zeros(self.coded_length, "<i2")
         for segment, fields in ((exact, self.exact), (codes, self.coded)):
             for name, part in _parts(segment, fields).items():
                 value = np.reshape(values[name], fields[name].shape).ravel()
                 part[:] = _to_limbs(value) if fields[name].encoding is Encoding.REAL else value
+        masks.apply(seal, [exact.view("<u8"), codes.view("<u2")])
         return b"".join((exact.data, _pack(codes.view("<u2"), self.bits).data))
 
 

@@ -29,12 +29,12 @@ class CaeTransformer(Branch):
         self.blocks = nn.ModuleList(EncoderBlock(dropout) for _ in range(BLOCKS))
         self.norm = nn.LayerNorm(CODE_WIDTH)
         self.dense = nn.Linear(CODE_WIDTH, FEATURES)
-        self.head = nn.Linear(FEATURES, groups)
+        self.add_head(FEATURES, groups)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         return {"codes": example["codes"]}
 
-    def embed(self, batch: Batch) -> Tensor:
+    def describe(self, batch: Batch) -> Tensor:
         codes = batch.inputs["codes"]
         present = batch.present.to(codes.device)
         x = codes + self.positions[: codes.shape[1]]

@@ -47,6 +47,9 @@ class CrissCrossFusion(Network):
         names = [f"{branch}.{part}" for branch in BRANCHES for part in ("vector", "logits")]
         return {name: example[name] for name in names}
 
+    def last_layer(self) -> list[nn.Parameter]:
+        return super().last_layer() if self.mix is None else [self.mix, self.head.bias]
+
     def forward(self, batch: Batch) -> Tensor:
         q, k, v = (
             project(batch.inputs[f"{name}.vector"]).view(-1, SIDE, SIDE)

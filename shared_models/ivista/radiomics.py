@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Branch
@@ -16,18 +15,16 @@ class RadiomicsBranch(Branch):
     """Features standardised by the federation's mean and standard deviation."""
 
     name = "radiomics"
-    mean: Tensor
-    sd: Tensor
 
     def __init__(self, *, features: int, groups: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("sd", torch.ones(features))
-        self.head = nn.Linear(features, groups)
-        nn.init.zeros_(self.head.weight)
+        self.add_head(features, groups)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         return {"radiomics": example["radiomics"].float()[None]}
 
+    def describe(self, batch: Batch) -> Tensor:
+        return batch.inputs["radiomics"][:, 0]
+
     def embed(self, batch: Batch) -> Tensor:
-        return ((batch.inputs["radiomics"][:, 0] - self.mean) / self.sd).clamp(-LIMIT_SD, LIMIT_SD)
+        return super().embed(batch).clamp(-LIMIT_SD, LIMIT_SD)

@@ -29,8 +29,7 @@ class SwinBranch(Branch):
             settings.backbone, pretrained, img_size=canvas, window_size=window
         )
         self.dropout = nn.Dropout(settings.dropout)
-        self.head = nn.Linear(self.backbone.num_features, groups)
-        nn.init.zeros_(self.head.weight)
+        self.add_head(self.backbone.num_features, groups)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         patches = example["patches"]
@@ -43,7 +42,7 @@ class SwinBranch(Branch):
         nodules = (patches * (masks / 255)).to(torch.uint8)
         return {"patches": torch.stack([patches, nodules, masks], 1)}
 
-    def embed(self, batch: Batch) -> Tensor:
+    def describe(self, batch: Batch) -> Tensor:
         patches = batch.inputs["patches"]
         if self.augmenting:
             patches = flip_and_turn(patches)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shared_models.kdbbn.rebalancing import RebalancingUnit
+from shared_models.kdbbn.rebalancing import RebalancingUnit, group_weights
 from shared_models.study.networks import Kdbbn
 from shared_models.training.backbones import Pretrained, make_backbone
 from shared_models.training.batches import Batch, Example, collate
@@ -62,15 +61,16 @@ class BilateralBranchNetwork(Network):
         unit = RebalancingUnit(
             examples, group_counts=group_counts, beta=settings.beta, gamma=settings.gamma
         )
-        cross_entropy = partial(functional.cross_entropy, reduction="none")
+        return lambda lesions: self._pair_losses(lesions, *unit.draw(len(lesions)), unit.weight)
+
+    def patient_objective(self, group_counts: Sequence[int]) -> Objective:
+        """Both branches see the same lesion, through two extractors; gamma weighs its loss."""
+        weights = group_weights(group_counts, self.settings.gamma).float().to(self.device)
 
         def losses(lesions: Sequence[Example]) -> Tensor:
-            plain = self._one_slice_each(lesions, torch.full((len(lesions),), CRF))
-            rebalanced = self._one_slice_each(*unit.draw(len(lesions)))
-            logits = self.pair_logits(self._images(plain)[:, 0], self._images(rebalanced)[:, 0])
-            loss_r = cross_entropy(logits, plain.targets)
-            loss_e = unit.weight * cross_entropy(logits, rebalanced.targets)
-            return settings.alpha * loss_r + (1 - settings.alpha) * loss_e
+            extractors = torch.tensor(self.settings.beta).multinomial(len(lesions), True)
+            own = weights[[lesion.target for lesion in lesions]]
+            return self._pair_losses(lesions, lesions, extractors, own)
 
         return losses
 
@@ -108,6 +108,20 @@ class BilateralBranchNetwork(Network):
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()
         return self
+
+    def _pair_losses(
+        self,
+        lesions: Sequence[Example],
+        partners: Sequence[Example],
+        extractors: Tensor,
+        weight: Tensor | float,
+    ) -> Tensor:
+        plain = self._one_slice_each(lesions, torch.full((len(lesions),), CRF))
+        rebalanced = self._one_slice_each(partners, extractors)
+        logits = self.pair_logits(self._images(plain)[:, 0], self._images(rebalanced)[:, 0])
+        loss_r = functional.cross_entropy(logits, plain.targets, reduction="none")
+        loss_e = functional.cross_entropy(logits, rebalanced.targets, reduction="none")
+        return self.settings.alpha * loss_r + (1 - self.settings.alpha) * weight * loss_e
 
     def _images(self, batch: Batch) -> Tensor:
         images = standardise(batch.inputs["images"])

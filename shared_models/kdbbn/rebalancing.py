@@ -8,6 +8,13 @@ from torch import Tensor
 from shared_models.training.batches import Example
 
 
+def group_weights(group_counts: Sequence[int], gamma: Sequence[float]) -> Tensor:
+    """Each group's share of the rebalanced data over its share of the plain data."""
+    counts = torch.tensor(group_counts, dtype=torch.float64)
+    shares = torch.tensor(gamma or [1.0] * len(counts), dtype=torch.float64)
+    return (shares / shares.sum()) / (counts / counts.sum())
+
+
 class RebalancingUnit:
     """Draws lesions so that the federation's groups come in shares gamma, and extractors in beta.
 
@@ -23,13 +30,11 @@ class RebalancingUnit:
         beta: Sequence[float],
         gamma: Sequence[float],
     ) -> None:
-        counts = torch.tensor(group_counts, dtype=torch.float64)
-        shares = torch.tensor(gamma or [1.0] * len(counts), dtype=torch.float64)
         targets = torch.tensor([example.target for example in examples], dtype=torch.long)
         self._examples = examples
-        self._chances = (shares / shares.sum() / counts)[targets]
+        self._chances = group_weights(group_counts, gamma)[targets]
         self._beta = torch.tensor(beta, dtype=torch.float64)
-        self.weight = float(self._chances.mean() * counts.sum())
+        self.weight = float(self._chances.mean())
 
     def draw(self, count: int) -> tuple[list[Example], Tensor]:
         """`count` lesions, and for each the index of an extractor."""

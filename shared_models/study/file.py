@@ -39,14 +39,22 @@ def read_stated(path: Path) -> dict[str, Any]:
 def make_study(stated: Mapping[str, Any], *, source: object = "study") -> Study:
     """A study from the keys that a file would hold; every problem is named by its key."""
     base = Study().model_dump(mode="json")
-    if (recipe := stated.get("recipe")) in ("paper", "demo"):
+    recipes = [name for name in ("paper", "demo") if stated.get("recipe") == name]
+    if isinstance(privacy := stated.get("privacy"), Mapping) and privacy.get("epsilon"):
+        recipes.append("private")
+    for recipe in recipes:
         text = (files(__package__) / "recipes" / f"{recipe}.toml").read_text(encoding="utf-8")
         base = _overlay(base, tomllib.loads(text))
     try:
         return Study.model_validate(_overlay(base, stated))
     except ValidationError as error:
-        problems = "\n".join(_describe(problem, base) for problem in error.errors())
-        raise LungFedError(f"{source}: mend these keys:\n{problems}") from error
+        raise key_errors(source, error, base) from error
+
+
+def key_errors(source: object, error: ValidationError, known: Mapping[str, Any]) -> LungFedError:
+    """A line for each bad key of a TOML file, whose keys should be among `known`."""
+    problems = "\n".join(_describe(problem, known) for problem in error.errors())
+    return LungFedError(f"{source}: mend these keys:\n{problems}")
 
 
 def amend(study: Study, changes: Mapping[str, Any]) -> Study:

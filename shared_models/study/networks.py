@@ -36,7 +36,14 @@ class Training(Section):
     """Flip and rotate training images."""
 
 
-class Swin(Training):
+class Classifier(Training):
+    """How a network with a last, classifying layer is trained."""
+
+    trainable: Literal["all", "head"] = "all"
+    """`head` trains that layer alone; of a residual fusion, the weight of each branch."""
+
+
+class Swin(Classifier):
     """The Swin branch."""
 
     backbone: Backbone = "swin_tiny_patch4_window7_224.ms_in1k"
@@ -51,14 +58,14 @@ class Swin(Training):
     """Before the classifier."""
 
 
-class CaeTransformer(Training):
+class CaeTransformer(Classifier):
     """The Transformer over the CAE's slice codes."""
 
     dropout: Share = 0.3
     """Inside each block."""
 
 
-class Fusion(Training):
+class Fusion(Classifier):
     """Criss-cross fusion."""
 
     residual: bool = True
@@ -76,11 +83,11 @@ class Ivista(Section):
     cae_pretraining: Training = Training(rounds=20, learning_rate=1e-3, batch_size=4)
     cae_finetuning: Training = Training(rounds=3, learning_rate=1e-4)
     cae: CaeTransformer = CaeTransformer(rounds=15, learning_rate=2e-4, weight_decay=0.05)
-    radiomics: Training = Training(rounds=20, epochs=5, learning_rate=0.02, weight_decay=0.05)
+    radiomics: Training = Training(rounds=20, epochs=2, learning_rate=0.02, weight_decay=0.05)
     fusion: Fusion = Fusion(rounds=10, epochs=2, learning_rate=1e-3, weight_decay=0.05)
 
 
-class Kdbbn(Training):
+class Kdbbn(Classifier):
     """KDBBN."""
 
     groups: Groups = Field(default_factory=dict)
@@ -110,5 +117,5 @@ class Distillation(Section):
     """Which of the study's models are distilled. I-VISTA needs public scans with masks."""
     temperature: float = Field(5.0, gt=0, le=100)
     """Softens M1's labels and the student's answers."""
-    teacher: Training = Training(rounds=2, learning_rate=3e-5)
-    student: Training = Training(rounds=2, learning_rate=1e-5)
+    teacher: Training = Training(rounds=2, learning_rate=1e-5)
+    student: Training = Training(rounds=2, learning_rate=2e-6)

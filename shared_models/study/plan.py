@@ -92,8 +92,10 @@ def _ivista(study: Study) -> list[Job]:
         starts_from=pretraining.name if pretrained else None,
     )
     codes = {Kind.AUTOENCODER: finetuning.name}
+    # Each further histogram would need more noise on all of them.
+    scored = not study.is_private
     branches = [
-        Job(name=name, stage=Stage.BRANCHES, kind=kind, training=how, frozen=frozen, scored=True)
+        Job(name=name, stage=Stage.BRANCHES, kind=kind, training=how, frozen=frozen, scored=scored)
         for name, kind, how, frozen in (
             ("swin", Kind.SWIN, settings.swin, {}),
             ("cae", Kind.CAE_TRANSFORMER, settings.cae, codes),

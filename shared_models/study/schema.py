@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from shared_models.study.networks import Distillation, Groups, Ivista, Kdbbn, Model, Share
 from shared_models.study.preprocessing import Preprocess
+from shared_models.study.privacy import Privacy
 from shared_models.study.section import Section
 
 MAX_SITES = 128
@@ -73,6 +74,7 @@ class Study(Section):
     ivista: Ivista = Ivista()
     kdbbn: Kdbbn = Kdbbn(rounds=12, learning_rate=2e-4, weight_decay=0.01)
     distillation: Distillation = Distillation()
+    privacy: Privacy = Privacy()
     simulation: Simulation = Simulation()
     roster: tuple[Member, ...] = Field((), max_length=MAX_SITES)
     """The sites. `flwr server admit`, or a simulation, fills it in."""
@@ -98,6 +100,16 @@ class Study(Section):
         return model in self.models and model in self.distillation.models
 
     @property
+    def is_private(self) -> bool:
+        """Whether all that leaves a site is under differential privacy."""
+        return self.privacy.epsilon > 0
+
+    @property
+    def run_id(self) -> str:
+        """A protocol is run once; amendments belong to its run."""
+        return self.protocol_digest[:16]
+
+    @property
     def preprocessing_digest(self) -> str:
         """Keys the cache."""
         return _digest([sorted(self.models), self.preprocess.model_dump(mode="json")])
@@ -120,6 +132,7 @@ class Study(Section):
                 "models": self.models,
                 "classes": [name.strip().casefold() for name in (*self.classes, *self.aliases)],
                 "roster": [member.name for member in self.roster],
+                "roster.masking_key": [m.masking_key for m in self.roster if m.masking_key],
             }.items()
             for name, count in Counter(names).items()
             if count > 1
@@ -142,6 +155,13 @@ class Study(Section):
             problems.append("kdbbn.gamma: give one share above 0 for each of KDBBN's groups")
         if not any(self.kdbbn.beta):
             problems.append("kdbbn.beta: give at least one extractor a share above 0")
+        if self.is_private and any(map(self.distils, self.models)):
+            problems.append(
+                "distillation.models: leave it empty under differential privacy, where no "
+                "validation leaves the sites and so no student can be checked"
+            )
+        if self.is_private and "kdbbn" in self.models and self.kdbbn.normalisation != "frozen":
+            problems.append('kdbbn.normalisation: use "frozen" under differential privacy')
         if problems:
             raise ValueError("\n".join(problems))
         return self

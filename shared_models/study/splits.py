@@ -33,7 +33,8 @@ def split_of(study: Study, patient_id: str, fold: int) -> Split:
     """A patient's split when `fold` holds the test patients."""
     if int(draw(study, "fold", patient_id) * study.split.folds) == fold:
         return Split.TEST
-    if draw(study, "validation", patient_id) < study.split.validation:
+    # Under differential privacy nothing is chosen, so these patients train too.
+    if not study.is_private and draw(study, "validation", patient_id) < study.split.validation:
         return Split.VALIDATION
     if (
         "ivista" in study.models

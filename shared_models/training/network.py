@@ -36,6 +36,14 @@ class Network(nn.Module, ABC):
         """What to minimise at a site with `examples`, given the whole federation's counts."""
         return lambda lesions: self.assess(self.batch(lesions))[0]
 
+    def patient_objective(self, group_counts: Sequence[int]) -> Objective:
+        """For differential privacy: a loss that reads no lesion but those that it is given."""
+        return Network.objective(self, (), group_counts)
+
+    def last_layer(self) -> list[nn.Parameter]:
+        """What `trainable = "head"` trains."""
+        return list(self.get_submodule("head").parameters())
+
     def features(self, batch: Batch) -> Mapping[str, Tensor]:
         """What later networks read from this one, each (lesions, slices or 1, width)."""
         return {}
@@ -54,11 +62,24 @@ class Branch(Network):
     """A classifier whose last layer, `head`, reads a feature vector that fusion reads too."""
 
     name: str
-    head: nn.Linear
+    mean: Tensor
+    sd: Tensor
+
+    def add_head(self, width: int, groups: int) -> None:
+        """A last layer that starts without opinion, after a scaling that the server may set."""
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("sd", torch.ones(width))
+        self.head = nn.Linear(width, groups)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
 
     @abstractmethod
+    def describe(self, batch: Batch) -> Tensor:
+        """(lesions, width), unscaled."""
+
     def embed(self, batch: Batch) -> Tensor:
-        """(lesions, head.in_features)"""
+        """What the last layer reads."""
+        return (self.describe(batch) - self.mean) / self.sd
 
     def forward(self, batch: Batch) -> Tensor:
         logits: Tensor = self.head(self.embed(batch))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from shared_models.study.networks import Training
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Network, Objective
+from shared_models.training.private import Private
 from shared_models.training.runtime import Runtime
 
 READING_BATCH = 16
@@ -37,25 +39,36 @@ def train_round(
     seed: int,
 ) -> None:
     """Change `network` in place. The result depends on the arguments alone."""
-    optimiser = _optimiser(network, training, learning_rate(training, step))
     scaler = torch.amp.GradScaler(
         runtime.device.type, FLOAT16_LOSS_SCALE, enabled=runtime.precision == torch.float16
     )
-    network.train()
-    network.augmenting = training.augment
-    try:
-        with runtime.seeded(seed):
-            for chosen in _shuffled_batches(len(examples), training):
-                with runtime.autocast():
-                    loss = objective([examples[index] for index in chosen]).mean()
-                scaler.scale(loss).backward()
-                scaler.step(optimiser)
-                scaler.update()
-                optimiser.zero_grad()
-    finally:
-        optimiser.zero_grad()
-        network.augmenting = False
-        network.eval()
+    with _learning(network, training, step) as optimiser, runtime.seeded(seed):
+        for chosen in _shuffled_batches(len(examples), training):
+            with runtime.autocast():
+                loss = objective([examples[index] for index in chosen]).mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimiser)
+            scaler.update()
+            optimiser.zero_grad()
+
+
+def train_privately(
+    network: Network,
+    examples: Sequence[Example],
+    objective: Objective,
+    private: Private,
+    *,
+    training: Training,
+    step: int,
+    runtime: Runtime,
+) -> None:
+    """`train_round`, with noised gradients in place of a batch's. No seed can repeat it."""
+    # Loss scaling, which float16 needs, skips steps according to the data.
+    runtime = runtime.in_float32() if runtime.precision == torch.float16 else runtime
+    with _learning(network, training, step) as optimiser:
+        for _ in range(private.steps):
+            private.set_gradients(optimiser.param_groups[0]["params"], examples, objective, runtime)
+            optimiser.step()
 
 
 def read_out(
@@ -96,10 +109,19 @@ def _shuffled_batches(count: int, training: Training) -> Iterator[list[int]]:
             yield chosen.tolist()
 
 
-def _optimiser(network: Network, training: Training, rate: float) -> torch.optim.Optimizer:
+@contextmanager
+def _learning(network: Network, training: Training, step: int) -> Iterator[torch.optim.Optimizer]:
+    """Put a network in training mode, with a new optimiser."""
     trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
-    optimiser: torch.optim.Optimizer = kind[training.optimiser](
-        trainable, lr=rate, weight_decay=training.weight_decay, fused=True
+    optimiser = kind[training.optimiser](
+        trainable, lr=learning_rate(training, step), weight_decay=training.weight_decay, fused=True
     )
-    return optimiser
+    network.train()
+    network.augmenting = training.augment
+    try:
+        yield optimiser
+    finally:
+        optimiser.zero_grad()
+        network.augmenting = False
+        network.eval()

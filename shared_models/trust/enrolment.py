@@ -12,7 +12,7 @@ from shared_models.errors import InputError
 from shared_models.storage import read_json, write_json
 from shared_models.study.schema import Member
 from shared_models.study.section import Section
-from shared_models.trust.keys import fingerprint, node_key_of
+from shared_models.trust.keys import fingerprint, masking_key_of, node_key_of
 
 ENROLMENT_FORMAT = 1
 MAX_FILE_BYTES = 1 << 16
@@ -87,4 +87,5 @@ class JoinRequest(_PassedOn):
     @classmethod
     def _has_keys(cls, site: Member) -> Member:
         node_key_of(site)
+        masking_key_of(site)
         return site

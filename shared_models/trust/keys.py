@@ -4,6 +4,7 @@ import base64
 import hashlib
 import textwrap
 from pathlib import Path
+from typing import cast
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
@@ -29,9 +30,18 @@ def private_pem(key: PrivateKey) -> bytes:
 
 def read_signing_key(path: Path) -> ec.EllipticCurvePrivateKey:
     """What `private_pem` made of a `new_signing_key`."""
+    return cast(ec.EllipticCurvePrivateKey, _read_key(path, ec.EllipticCurvePrivateKey))
+
+
+def read_masking_key(path: Path) -> x25519.X25519PrivateKey:
+    """What `private_pem` made of an X25519 key."""
+    return cast(x25519.X25519PrivateKey, _read_key(path, x25519.X25519PrivateKey))
+
+
+def _read_key(path: Path, kind: type) -> object:
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), None)
-        if not isinstance(key, ec.EllipticCurvePrivateKey):
+        if not isinstance(key, kind):
             raise ValueError("it is another kind of key")
     except (OSError, ValueError) as error:
         raise InputError(path, f"it can't be read ({error})", "Restore it from a copy") from error
@@ -47,16 +57,19 @@ def public_text(key: PrivateKey) -> str:
 
 
 def node_key_of(member: Member) -> ec.EllipticCurvePublicKey:
-    """The key that a site signs in with. Raises ValueError if either of its keys is unusable."""
-    node, masking = (
-        serialization.load_der_public_key(base64.b64decode(text, validate=True))
-        for text in (member.node_key, member.masking_key)
-    )
-    if not isinstance(node, ec.EllipticCurvePublicKey):
+    """The key that a site signs in with. Raises ValueError if it is unusable."""
+    key = serialization.load_der_public_key(base64.b64decode(member.node_key, validate=True))
+    if not isinstance(key, ec.EllipticCurvePublicKey):
         raise ValueError("node_key is not an elliptic-curve key")
-    if not isinstance(masking, x25519.X25519PublicKey):
+    return key
+
+
+def masking_key_of(member: Member) -> x25519.X25519PublicKey:
+    """The key with which other sites agree their masks. Raises ValueError if it is unusable."""
+    key = serialization.load_der_public_key(base64.b64decode(member.masking_key, validate=True))
+    if not isinstance(key, x25519.X25519PublicKey):
         raise ValueError("masking_key is not an X25519 key")
-    return node
+    return key
 
 
 def fingerprint(content: str) -> str:

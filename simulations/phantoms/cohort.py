@@ -48,7 +48,7 @@ def write_phantoms(
     folder: Path,
     *,
     seed: int = 0,
-    patients_per_site: int = 130,
+    patients_per_site: int = 170,
     public_patients: int = 60,
     on_progress: OnProgress = silent,
 ) -> Phantoms:

@@ -84,7 +84,7 @@ class Deployment:
 
     def approve(self, *names):
         for name in names:
-            self.hospital(name, "approve", self.package, "--yes")
+            self.hospital(name, "approve", self.package, "--yes", "--min-sites", 1)
 
     def status(self):
         return json.loads(self.coordinator("status", "--json"))

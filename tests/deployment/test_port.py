@@ -64,10 +64,6 @@ def ask(grid, content=b"question", reply_bytes=100, **options):
     return grid.push_messages([Message(records, grid.get_node_ids()[0], "train", **options)])
 
 
-def receive(node):
-    return node.pull()[1]()
-
-
 def is_empty(grid):
     state = grid._state
     held = (state.message_ins_store, state.message_res_store, state.settled, state.most_chunks)
@@ -77,7 +73,7 @@ def is_empty(grid):
 def test_a_message_of_many_chunks_goes_there_and_back_and_leaves_nothing(grid, node):
     content = b"".join(bytes([i]) * CHUNK_BYTES for i in (1, 2, 1)) + b"end"
     asked = ask(grid, content, len(content))
-    message = receive(node)
+    message = node.pull()
     node.push(Message(buffer_content(buffer_of(message.content)[::-1]), reply_to=message))
     (reply,) = grid.pull_messages(asked)
     assert buffer_of(reply.content) == content[::-1]
@@ -86,20 +82,20 @@ def test_a_message_of_many_chunks_goes_there_and_back_and_leaves_nothing(grid, n
 
 
 def test_a_site_that_restarts_mid_reply_gets_its_message_again(parties, grid, node, monkeypatch):
-    asked, message = ask(grid), receive(node)
+    asked, message = ask(grid), node.pull()
     monkeypatch.setattr(node.fleet, "PushObject", lambda request: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         node.push(Message(buffer_content(b"half"), reply_to=message))
     assert not list(grid.pull_messages(asked))
     with closing(connect(*credentials(parties))) as restarted:
         restarted.sign_in()
-        restarted.push(Message(buffer_content(b"whole"), reply_to=receive(restarted)))
+        restarted.push(Message(buffer_content(b"whole"), reply_to=restarted.pull()))
     assert [buffer_of(reply.content) for reply in grid.pull_messages(asked)] == [b"whole"]
     assert is_empty(grid)
 
 
 def test_repeated_and_stale_replies_are_dropped(grid, node):
-    first, message = ask(grid), receive(node)
+    first, message = ask(grid), node.pull()
     for content in (b"first", b"repeated"):
         node.push(Message(buffer_content(content), reply_to=message))
     assert [buffer_of(reply.content) for reply in grid.pull_messages(first)] == [b"first"]
@@ -110,7 +106,7 @@ def test_repeated_and_stale_replies_are_dropped(grid, node):
 
 @pytest.mark.parametrize("fault", ["too many chunks", "one chunk many times", "too many arrays"])
 def test_an_oversized_reply_is_rejected(grid, node, fault):
-    asked, message = ask(grid), receive(node)
+    asked, message = ask(grid), node.pull()
     if fault == "too many arrays":
         arrays = {str(i): Array("uint8", (1,), "bytes", bytes([i])) for i in range(9)}
         content = RecordDict({"arrays": ArrayRecord(arrays)})
@@ -186,7 +182,7 @@ def test_the_port_speaks_only_tls(parties, grid):
 
 def refusal(invitation, key):
     with pytest.raises(LungFedError) as refused:
-        serve(None, invitation, key, say=pytest.fail)
+        serve(None, invitation, key, None, say=pytest.fail)
     return str(refused.value)
 
 
@@ -241,7 +237,7 @@ def test_a_client_backs_off_while_nothing_answers(parties, monkeypatch):
 
     monkeypatch.setattr("client.node.time.sleep", pause)
     with pytest.raises(InterruptedError):
-        serve(None, *credentials(parties), say=said.append)
+        serve(None, *credentials(parties), None, say=said.append)
     assert len(said) == 1
     assert f"Nothing answers at 127.0.0.1:{parties.port}" in said[0]
     assert pauses[:6] == sorted(pauses[:6])

@@ -164,7 +164,7 @@ def test_the_guides_run_a_study_through_kills_to_the_weights_of_an_undisturbed_o
 
     def network(party):
         lines = set((tmp_path / f"{party}.network").read_text().splitlines())
-        # urllib3, which Flower imports, binds ::1 to learn whether there is IPv6, and never listens.
+        # urllib3, which Flower imports, binds ::1 to look for IPv6, and never listens.
         return lines - {"lookup 127.0.0.1", "socket.bind ::1 0"}
 
     assert network("coordinator") == {f"socket.bind 127.0.0.1 {port}"}
@@ -258,7 +258,7 @@ def test_a_bundle_with_altered_code_does_not_run_at_a_site(
         (reply,) = grid.send_and_receive([message], timeout=120)
         return reply.error.code if reply.has_error() else "answered"
 
-    check = Parcel(Request(purpose="check", study=study.digest, run="0" * 32, fold=0, round=0))
+    check = Parcel(Request(purpose="check", study=study.digest, run=study.run_id, fold=0, round=0))
     with listening(noting, "127.0.0.1", parties.port, parties.server / "keys/server.pem"):
         client = processes.start("client", "--dir", tmp_path / "north")
         assert answer(wire.parcel_content(check)) == "answered"

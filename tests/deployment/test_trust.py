@@ -34,14 +34,16 @@ def test_both_sides_show_the_same_fingerprints(parties):
     coordinator, north = (line.split("  ")[1] for line in shown[:2])
     assert f"{north}  north" in parties.coordinator("admit")
     assert coordinator in parties.coordinator("status")
-    asked = parties.hospital("south", "approve", parties.package, answer="y\n")
+    asked = parties.hospital("south", "approve", parties.package, "--min-sites", 2, answer="y\n")
     assert f"{north}  north" in asked
     assert f"{coordinator}  the coordinator" in asked
     assert "kdbbn 8" in asked
 
 
 def test_saying_no_approves_nothing(parties):
-    parties.hospital("north", "approve", parties.package, answer="n\n", status=2)
+    words = ("approve", parties.package, "--min-sites", 2)
+    assert "Not approved" in parties.hospital("north", *words, answer="n\n", status=2)
+    assert "min_sites = 3" in (parties.root / "north" / "policy.toml").read_text()
     assert "no study has been approved" in parties.hospital("north", status=2)
 
 

@@ -1,20 +1,24 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from shared_models.exchange.vector import Encoding, Field, Total, VectorFormat, code_limit
 from shared_models.study.schema import MAX_SITES
+from tests.made_up import masked_roster
+
+ALONE = (*masked_roster(1), b"seal")
 
 
 def summed(vector_format, contributions):
     total = Total(vector_format)
-    for values in contributions:
-        total.add(vector_format.encode(values))
+    for values, masks in zip(contributions, masked_roster(len(contributions)), strict=True):
+        total.add(vector_format.encode(values, masks, b"seal"))
     return total.read()
 
 
-@given(sites=st.integers(1, MAX_SITES), length=st.integers(2, 41), seed=st.integers(0, 99))
+@example(sites=MAX_SITES, length=3, seed=0)
+@given(sites=st.integers(1, 20), length=st.integers(2, 41), seed=st.integers(0, 99))
 def test_the_total_is_exact_even_when_every_site_is_at_its_limit(sites, length, seed):
     rng, limit = np.random.default_rng(seed), code_limit(sites)
     codes = rng.integers(-limit, limit + 1, (sites, length))
@@ -36,13 +40,13 @@ def test_the_total_is_exact_even_when_every_site_is_at_its_limit(sites, length, 
 @pytest.mark.parametrize(("sites", "nbytes"), [(8, 1500), (9, 2000)])
 def test_codes_take_12_bits_up_to_eight_sites(sites, nbytes):
     vector_format = VectorFormat({"x": Field(Encoding.CODE, (1000,))}, sites)
-    assert len(vector_format.encode({"x": np.zeros(1000, int)})) == nbytes
+    assert len(vector_format.encode({"x": np.zeros(1000, int)}, *ALONE)) == nbytes
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e40])
 def test_a_value_that_cannot_be_summed_is_never_sent(value):
     with pytest.raises(FloatingPointError):
-        VectorFormat({"x": Field(Encoding.REAL)}, 3).encode({"x": value})
+        VectorFormat({"x": Field(Encoding.REAL)}, 3).encode({"x": value}, *ALONE)
 
 
 def test_a_vector_of_the_wrong_size_is_not_added():

@@ -7,7 +7,7 @@ import pytest
 import torch
 from flwr.app import RecordDict
 
-import client.site
+import client.tasks
 import client.trial
 import server.app
 import server.public_jobs
@@ -71,7 +71,7 @@ def test_one_federated_step_of_full_batch_sgd_is_the_pooled_step(tmp_path, monke
     pooled = -torch.cat([p.grad.flatten() for p in network.parameters()]).numpy()
     layout = Layout(network)
     federated = layout.difference(run.state.result("swin"), before)
-    up = 3 * first_ranges(layout, job.training, len(examples)) / code_limit(3)
+    up = 3 * first_ranges(study, job, layout, len(examples)) / code_limit(3)
     down = (layout.peaks(pooled) + up) / DOWNLINK_LIMIT
     tolerance = (up + down).repeat(layout.block_sizes)
     assert (np.abs(federated - pooled) <= tolerance).all()
@@ -95,8 +95,8 @@ def test_no_patient_is_in_two_splits_in_any_stage(tmp_path, cohorts, monkeypatch
 
         monkeypatch.setattr(owner, name, watched)
 
-    watch(client.site, "train_round", lambda network: type(network).__name__)
-    watch(client.site, "assess", lambda network: "validation")
+    watch(client.tasks, "train_round", lambda network: type(network).__name__)
+    watch(client.tasks, "assess", lambda network: "validation")
     watch(server.public_jobs, "train_round", lambda network: "public")
     watch(server.public_jobs, "assess", lambda network: "public")
     watch(Workbench, "logits", lambda job: "public" if job.at_server else "test")
@@ -123,7 +123,8 @@ def test_the_same_seed_gives_the_same_weights_whatever_the_order_of_rows(
 
 def test_another_seed_gives_other_first_weights(tmp_path, cohorts):
     first, second = (federation(tmp_path, tiny_study(seed=seed), *cohorts) for seed in (0, 1))
-    assert not set(first.digests().values()) & set(second.digests().values())
+    same = {job for job, digest in first.digests().items() if digest == second.digests()[job]}
+    assert same == {"radiomics"}  # A single layer, which starts at zero.
 
 
 @pytest.mark.slow
@@ -177,14 +178,14 @@ def test_metrics_name_every_model_and_count_every_test_lesion(cohorts, finished)
 
 def scripted_losses(monkeypatch, losses):
     """Make the validation loss of each (job, step) what the test says, and note its weights."""
-    real, seen = client.site.Site._validate, {}
+    real, seen = client.tasks.Tasks.validate, {}
 
-    def validate(self, task, splits):
+    def validate(self, task):
         seen[task.job, task.step] = task.weights
-        found = real(self, task, splits)
+        found = real(self, task)
         return found | {"loss": losses[task.job][task.step] * found["confusion"].sum()}
 
-    monkeypatch.setattr(client.site.Site, "_validate", validate)
+    monkeypatch.setattr(client.tasks.Tasks, "validate", validate)
     return seen
 
 

@@ -7,15 +7,16 @@ import pytest
 from flwr.app import Message
 
 import client.site
+import client.tasks
 from shared_models.errors import LungFedError
 from shared_models.exchange.request import DeclinedError, Failure, Parcel, Request, Task
 from shared_models.exchange.wire import MESSAGE_TYPE, parcel_content
 from shared_models.preprocess.cache import RefusedCase
+from shared_models.study.file import amend
 from simulations.local_engine import LocalGrid, client_app_of
 from tests.made_up import federation, make_cohorts, tiny_study
 
 STUDY = tiny_study(models=["kdbbn"], distillation={"models": []})
-CENSUS = Request(purpose="census", study=STUDY.digest, run="0" * 32, fold=0, round=0)
 TASK = {
     "job": "kdbbn",
     "stage": "branches",
@@ -32,9 +33,14 @@ def cohorts(tmp_path_factory):
     return make_cohorts(tmp_path_factory.mktemp("cases"), STUDY)[0]
 
 
+def request_to(site, **changes):
+    census = {"purpose": "census", "study": site.study.digest, "run": site.study.run_id}
+    return Parcel(Request(**census | {"fold": 0, "round": 0} | changes))
+
+
 def failure_of(site, **changes):
     with pytest.raises(DeclinedError) as declined:
-        site.answer(Parcel(CENSUS.model_copy(update=changes)))
+        site.answer(request_to(site, **changes))
     return declined.value.failure
 
 
@@ -60,24 +66,31 @@ def test_another_study_is_declined(tmp_path, cohorts):
     assert failure_of(site, study=tiny_study().digest) is Failure.OTHER_STUDY
 
 
-def test_a_run_freezes_its_cohort(tmp_path, cohorts):
-    federation(tmp_path, STUDY, cohorts).sites[0].answer(Parcel(CENSUS))
-    changed = {"a": replace(cohorts["a"], cases=cohorts["a"].cases[1:])}
-    site, training = federation(tmp_path, STUDY, changed).sites[0], (Task(**TASK),)
-    assert failure_of(site, purpose="tasks", tasks=training) is Failure.COHORT_CHANGED
-    site.answer(Parcel(CENSUS))
-    assert failure_of(site, purpose="tasks", tasks=training) is Failure.MISSING_WEIGHTS
-    assert failure_of(federation(tmp_path, STUDY, cohorts).sites[0]) is Failure.COHORT_CHANGED
+def test_a_run_freezes_its_cohort_until_an_amendment(tmp_path, cohorts):
+    site = federation(tmp_path, STUDY, cohorts).sites[0]
+    site.answer(request_to(site))
+    changed = cohorts | {"a": replace(cohorts["a"], cases=cohorts["a"].cases[1:])}
+    for purpose in ("check", "census"):
+        later = federation(tmp_path, STUDY, changed).sites[0]
+        assert failure_of(later, purpose=purpose) is Failure.COHORT_CHANGED
+    amended = federation(tmp_path, amend(STUDY, {"amendment": 1}), changed).sites[0]
+    assert amended.answer(request_to(amended))
+    assert failure_of(site) is Failure.OUT_OF_ORDER
 
 
-def test_an_approval_buys_each_step_once_even_across_restarts(tmp_path, cohorts):
-    run = federation(tmp_path, STUDY, cohorts).run()
-    site, same_run = federation(tmp_path, STUDY, cohorts).sites[0], run.state.record.run
-    for again in (TASK, TASK | {"action": "test", "stage": "evaluation"}):
-        asked = {"purpose": "tasks", "tasks": (Task(**again),)}
-        assert failure_of(site, run=same_run, **asked) is Failure.BAD_REQUEST
-        assert failure_of(site, **asked) is Failure.OTHER_RUN
-    assert failure_of(site, run=same_run, fold=1) is Failure.BAD_REQUEST
+def test_an_approval_buys_each_step_once_even_across_restarts_and_amendments(tmp_path, cohorts):
+    federation(tmp_path, STUDY, cohorts).run()
+    site = federation(tmp_path, STUDY, cohorts).sites[0]
+    test = TASK | {"action": "test", "stage": "evaluation"}
+    for again in (TASK, test):
+        asked = {"purpose": "tasks", "tasks": (Task(**again),), "round": 99}
+        assert failure_of(site, **asked) is Failure.OUT_OF_ORDER
+    assert failure_of(site, round=99) is Failure.OUT_OF_ORDER
+    assert failure_of(site, fold=1) is Failure.BAD_REQUEST
+    assert failure_of(site, run="0" * 16) is Failure.BAD_REQUEST
+    amended = federation(tmp_path, amend(STUDY, {"amendment": 1}), cohorts).sites[0]
+    asked = {"purpose": "tasks", "tasks": (Task(**TASK),), "round": 99}
+    assert failure_of(amended, **asked) is Failure.OUT_OF_ORDER
 
 
 def test_training_refuses_to_start_while_a_case_is_refused(tmp_path, cohorts):
@@ -94,7 +107,7 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, cohorts, monkey
     site = federation(tmp_path, STUDY, cohorts).sites[0]
     grid = LocalGrid([client_app_of(site)])
     grid.identify()
-    message = Message(parcel_content(Parcel(CENSUS)), *grid.get_node_ids(), MESSAGE_TYPE)
+    message = Message(parcel_content(request_to(site)), *grid.get_node_ids(), MESSAGE_TYPE)
     (reply,) = grid.send_and_receive([message])
     assert (reply.error.code, reply.error.reason) == (Failure.INTERNAL, "INTERNAL")
     assert not reply.has_content()
@@ -105,7 +118,7 @@ def test_weights_that_are_not_finite_never_leave(tmp_path, cohorts, monkeypatch)
     def diverge(network, *arguments, **options):
         network.head.weight.data[0, 0] = float("nan")
 
-    monkeypatch.setattr(client.site, "train_round", diverge)
+    monkeypatch.setattr(client.tasks, "train_round", diverge)
     with pytest.raises(LungFedError, match="diverged"):
         federation(tmp_path, STUDY, cohorts).run()
 

@@ -1,0 +1,95 @@
+"""Validating, training and testing at a site: the numbers that go into its vector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from client.census import Splits
+from client.store import WeightStore
+from shared_models.bundle.networks import usable
+from shared_models.bundle.scoring import Scored
+from shared_models.bundle.workbench import Frozen, Workbench
+from shared_models.evaluation.counts import confusion
+from shared_models.exchange.codec import Scale
+from shared_models.exchange.request import Parcel, Task
+from shared_models.exchange.vector import code_limit
+from shared_models.exchange.weights import Weights
+from shared_models.privacy.accounting import Budget
+from shared_models.study.splits import Split, derive_seed
+from shared_models.training.batches import Example
+from shared_models.training.private import Private
+from shared_models.training.trainer import assess, train_privately, train_round
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tasks:
+    """One request's work."""
+
+    site: str
+    parcel: Parcel
+    bench: Workbench
+    weights: WeightStore
+    splits: Splits
+    budget: Budget | None
+    """None without differential privacy."""
+
+    def validate(self, task: Task) -> dict[str, Any]:
+        """The loss and the confusion counts of the weights that were sent."""
+        examples = self._examples(task, Split.VALIDATION)
+        network = self.bench.load(self.bench.jobs[task.job], self.weights[task.weights])
+        loss, assigned = assess(network, examples, self.bench.runtime)
+        targets = [example.target for example in examples]
+        return {"loss": loss, "confusion": confusion(targets, assigned, len(task.group_counts))}
+
+    def train(self, task: Task) -> dict[str, Any]:
+        """This site's change to the weights, which it weights itself, so the server only adds."""
+        study, job, runtime = self.bench.study, self.bench.jobs[task.job], self.bench.runtime
+        before, examples = self.weights[task.weights], self._examples(task, *job.learns_from)
+        network, sites = self.bench.load(job, before), len(study.roster)
+        # A step that an amendment repeats, for another roster, has another round and so is new.
+        request = self.parcel.request
+        purpose = (self.site, request.fold, request.round, job.name)
+        seed = derive_seed(study, "train", *purpose)
+        how: dict[str, Any] = {"training": job.training, "step": task.step, "runtime": runtime}
+        if self.budget:
+            cost, share = self.budget.rounds[job.name], 1 / sites
+            private = Private(
+                clip=study.privacy.clip,
+                noise=cost.noise,
+                sample_rate=cost.sample_rate,
+                steps=cost.steps,
+                patients=sum(task.group_counts) / sites,
+            )
+            train_privately(
+                network, examples, network.patient_objective(task.group_counts), private, **how
+            )
+        else:
+            share = len(examples) / sum(task.group_counts)
+            train_round(
+                network, examples, network.objective(examples, task.group_counts), seed=seed, **how
+            )
+        layout, after = self.bench.layout(job), Weights.of(network)
+        change = layout.difference(after, before)
+        change *= np.float32(share)
+        if not np.isfinite(change).all():
+            raise FloatingPointError(f"training {job.name} gave weights that are not finite")
+        scale = Scale(layout, self.parcel.ranges[job.name], code_limit(sites))
+        codes, saturated = scale.encode(change, np.random.default_rng(seed))
+        statistics = share * layout.statistics_of(after)
+        return {"change": codes, "saturated": saturated, "statistics": statistics}
+
+    def test(self, task: Task) -> Scored:
+        """The test lesions' scores, which stay at the site."""
+        job = self.bench.jobs[task.job]
+        cases = usable(self.splits[Split.TEST], job)
+        logits = self.bench.logits(job, cases, self.weights[task.weights], self._frozen(task))
+        return Scored(self.bench.study, job, cases, logits)
+
+    def _examples(self, task: Task, *wanted: Split) -> list[Example]:
+        job = self.bench.jobs[task.job]
+        cases = usable([case for split in wanted for case in self.splits[split]], job)
+        return self.bench.examples(job, cases, self._frozen(task))
+
+    def _frozen(self, task: Task) -> Frozen:
+        return {kind: self.weights[digest] for kind, digest in task.frozen.items()}
