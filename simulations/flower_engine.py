@@ -105,6 +105,11 @@ def _rows(prepared: Prepared, cohort: Cohort) -> list[Case]:
     return [replace(rows[case.case_id], label=case.label) for case in cohort.cases]
 
 
+def command_line(folder: Path, words: Words) -> list[str]:
+    """How the party in `folder` runs a command."""
+    return [sys.executable, "-P", "-m", "lungfed", *map(str, words)]
+
+
 def _run(folder: Path, words: Words) -> None:
     with _running(folder, words) as process:
         if process.wait():
@@ -125,7 +130,7 @@ def _running(folder: Path, words: Words) -> Iterator[subprocess.Popen[bytes]]:
     }
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / LOG_FILE).open("ab") as log:
-        command = [sys.executable, "-P", "-m", "lungfed", *map(str, words)]
+        command = command_line(folder, words)
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
         )

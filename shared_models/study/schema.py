@@ -72,7 +72,7 @@ class Study(Section):
     split: Splitting = Splitting()
     preprocess: Preprocess = Preprocess()
     ivista: Ivista = Ivista()
-    kdbbn: Kdbbn = Kdbbn(rounds=12, learning_rate=2e-4, weight_decay=0.01)
+    kdbbn: Kdbbn = Kdbbn(rounds=12, learning_rate=1e-4, weight_decay=0.01)
     distillation: Distillation = Distillation()
     privacy: Privacy = Privacy()
     simulation: Simulation = Simulation()

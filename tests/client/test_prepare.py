@@ -5,6 +5,7 @@ import socket
 import sys
 from urllib.parse import unquote
 
+import pydicom
 import pytest
 import SimpleITK as sitk
 import typer
@@ -180,3 +181,13 @@ def test_real_exports_are_prepared_and_leave_no_identifier(data, series, site, t
     assert "1.3.6.1.4.1.14519" in str(cohort.refused[0])
     stored = b"".join(path.read_bytes() for path in (site / "cohort").iterdir())
     assert not re.search(rb"1\.3\.6\.1\.4|LIDC|lidc|4d-lung|Lung_Dx|Tumor", stored)
+
+
+def test_two_scans_of_one_dicom_patient_under_two_ids_are_refused(sheet, site):
+    first, second, _ = read_rows(sheet)
+    for path in (sheet.parent / second["image"]).iterdir():
+        scan = pydicom.dcmread(path)
+        scan.PatientID = first["patient_id"]
+        scan.save_as(path)
+    refused = prepare_site(sheet, site, workers=0).cohort.refused
+    assert {case.case_id for case in refused} == {first["case_id"], second["case_id"]}
