@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from shared_models.study.networks import Distillation, Groups, Ivista, Kdbbn, Model, Share
 from shared_models.study.preprocessing import Preprocess
@@ -19,8 +20,17 @@ PAPER_GROUPS: dict[Model, Groups] = {
     "ivista": {"G1": ("AAH", "AIS", "MIA"), "G2": ("IAC",)},
     "kdbbn": {"AIS": ("AAH", "AIS"), "MIA": ("MIA",), "IAC": ("IAC",)},
 }
-# No control characters: names are shown in the terminal of whoever approves the study.
-Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\p{Cc}\p{Cf}]*$")]
+# Names are shown in the terminal of whoever approves the study, which these would rewrite.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _plain(name: str) -> str:
+    if CONTROL_CHARACTERS.search(name):
+        raise ValueError(f"{name!r} holds a control character; take it out")
+    return name
+
+
+Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_plain)]
 
 
 class Splitting(Section):
@@ -67,7 +77,7 @@ class Study(Section):
     """The models to train."""
     classes: tuple[Name, ...] = Field(PAPER_CLASSES, min_length=2, max_length=20)
     """The labels that a cases sheet may hold."""
-    aliases: dict[str, str] = Field(default_factory=dict)
+    aliases: dict[Name, Name] = Field(default_factory=dict)
     """Other names for classes. IPA is always IAC."""
     split: Splitting = Splitting()
     preprocess: Preprocess = Preprocess()
