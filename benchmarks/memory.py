@@ -33,7 +33,9 @@ STUDY = {
 def resident_megabytes(parent: int) -> list[int]:
     """Of the clients and then the server, in the order in which they were started."""
     children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
-    statuses = [Path(f"/proc/{child}/status").read_text() for child in children]
+    folders = [Path("/proc", child) for child in children]
+    parties = [one for one in folders if b"\0lungfed\0" in (one / "cmdline").read_bytes()]
+    statuses = [(party / "status").read_text() for party in parties]
     return [int(kb) // 1024 for text in statuses for kb in re.findall(r"VmRSS:\s+(\d+)", text)]
 
 

@@ -1,10 +1,8 @@
 """The Flower ClientApp: the one exit, where every request, refusal and reply is logged."""
 
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import torch
@@ -12,7 +10,7 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from client import audit
-from client.folder import ERROR_LOG
+from client.error_log import log_error
 from client.site import Site
 from shared_models.exchange.request import DeclinedError, Failure, Request
 from shared_models.exchange.wire import buffer_content, buffer_of, parcel_of
@@ -33,10 +31,11 @@ def make_client_app(
         try:
             parcel = parcel_of(message.content)
             kind = _describe(parcel.request)
-            audit.record(folder, "request", kind, buffer_of(message.content))
+            audit.record(folder, "request", kind, parcel.request.seal, buffer_of(message.content))
             site = current_site()
             vector = site.answer(parcel)
-            current_site()  # Approval may have been withdrawn during the round.
+            if current_site() is not site:
+                raise DeclinedError(Failure.OTHER_STUDY, "Its folder changed during the round.")
             audit.record(folder, "reply", kind, vector)
         # Flower would send an exception's text, paths and all, to the server.
         except Exception as error:
@@ -45,7 +44,7 @@ def make_client_app(
             problem = f"This site can't answer: {failure.explanation}. {detail}".strip()
             if failure is not Failure.MISSING_WEIGHTS and problem != last_problem:
                 say(last_problem := problem)
-                _log(folder)
+                log_error(folder)
             return refuse(message, failure, folder)
         last_problem = ""
         if parcel.request.purpose == "check":
@@ -75,8 +74,6 @@ def _failure(error: Exception) -> Failure:
     match error:
         case DeclinedError():
             return error.failure
-        case FloatingPointError():
-            return Failure.NOT_FINITE
         case MemoryError() | torch.OutOfMemoryError():
             return Failure.OUT_OF_MEMORY
         case RuntimeError() if "can't allocate memory" in str(error):  # PyTorch, on a CPU
@@ -85,12 +82,3 @@ def _failure(error: Exception) -> Failure:
             return Failure.DISK
         case _:
             return Failure.INTERNAL
-
-
-def _log(folder: Path) -> None:
-    entry = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC\n{traceback.format_exc()}\n"
-    # A full disk must not let an exception, with its path, escape after all.
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ERROR_LOG).open("a", encoding="utf-8") as log:
-            log.write(entry)

@@ -42,7 +42,8 @@ class Proposal:
         if study.is_private:
             spent, after = _spending(folder, study, policy)
             lines.append(
-                f"This site has spent epsilon {spent:.2f} of its limit, {policy.max_epsilon:g}."
+                f"This site has spent epsilon {spent:.2f}, and would have spent up to {after:.2f}. "
+                f"Its limit is {policy.max_epsilon:g}."
             )
             if after > policy.max_epsilon:
                 objections.append(f"It would bring epsilon to {after:.2f}, past max_epsilon.")
@@ -91,14 +92,12 @@ def _title(study: Study) -> str:
 
 
 def _spending(folder: Path, study: Study, policy: Policy) -> tuple[float, float]:
-    """Epsilon now, and after the study if it is a new run."""
+    """Epsilon now, and at most after the study."""
     # Opacus loads PyTorch, which no other approval should wait for.
     from client.ledger import Ledger
-    from shared_models.privacy.accounting import Budget
 
     ledger = Ledger.read(folder)
-    to_come = () if ledger.has_run(study.run_id) else Budget.of(study).whole
-    return ledger.epsilon(policy.delta), ledger.epsilon(policy.delta, to_come)
+    return ledger.epsilon(policy.delta), ledger.epsilon_after(study, policy.delta)
 
 
 def _refuse_swapped_keys(before: Study, after: Study, source: Path) -> None:

@@ -44,7 +44,7 @@ class Head(BaseModel):
     digest: str = ""
 
 
-def record(folder: Path, event: Event, kind: str, content: bytes = b"") -> None:
+def record(folder: Path, event: Event, kind: str, *content: bytes) -> None:
     """Add a line, and have it on disk before what it tells of takes effect."""
     folder.mkdir(parents=True, exist_ok=True)
     with _lock(folder), (folder / AUDIT_FILE).open("a+b") as log:
@@ -58,8 +58,8 @@ def record(folder: Path, event: Event, kind: str, content: bytes = b"") -> None:
             time=datetime.now(UTC),
             event=event,
             kind=kind,
-            size=len(content),
-            digest=_digest(content),
+            size=sum(map(len, content)),
+            digest=_digest(*content),
             previous=_digest(whole[-1]) if whole else head.digest,
         )
         line = entry.model_dump_json().encode()
@@ -98,5 +98,8 @@ def _lock(folder: Path) -> FileLock:
     return FileLock(folder / f".{AUDIT_FILE}.lock", mode=0o600)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digest(*content: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in content:
+        digest.update(part)
+    return digest.hexdigest()

@@ -76,6 +76,7 @@ def changes(before: Study, after: Study) -> Iterator[str]:
         "The run goes on. The counts and the round in flight are sent again, so totals from before "
         "and after reveal the part of any site that joins, leaves or changes its cohort."
     )
+    yield "If this site's cohort is to change, run `flwr client prepare` before you approve."
     if after.is_private:
         yield "Sending them again spends beyond the study's epsilon, within the site's limit."
 

@@ -6,6 +6,7 @@ it. This one does neither: messages go straight to the installed ClientApp.
 
 import ssl
 
+import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Context, Message, RecordDict
 from flwr.app.message import remove_content_from_message
@@ -20,6 +21,9 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 HEARTBEAT_S = HEARTBEAT_MIN_INTERVAL
+# A write's limit covers a whole 5 MB chunk, so it sets the slowest uplink: about 0.5 Mbit/s.
+# The server drops an upload that has stood still for 180 s.
+TIMEOUT = httpx.Timeout(30, write=170)
 # Raised when the server has dropped a message that was being sent or fetched.
 TRANSFER_ERRORS = (inflatable_utils.ObjectPullError, inflatable_utils.ObjectPushError)
 
@@ -33,6 +37,7 @@ class SuperNode:
         self.fleet = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=tls)
         # A site talks to the coordinator's port, wherever that may tell it to go.
         self.fleet._client.follow_redirects = False
+        self.fleet._client.timeout = TIMEOUT
         self.node = Node()
 
     def sign_in(self) -> None:

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from client.folder import REPLY_FILE, RUNS_FOLDER
+from client.folder import JOURNAL_FOLDER, REPLY_FILE
 from shared_models.exchange.request import DeclinedError, Failure, Request
 from shared_models.storage import read_json, write_atomically, write_json
 
 JOURNAL_FORMAT = 1
-JOURNAL_FILE = "journal.json"
 
 
 class Journal(BaseModel):
@@ -44,6 +43,9 @@ class Journal(BaseModel):
             return
         if request.round < self.round or (request.round == self.round and self.seal):
             raise DeclinedError(Failure.OUT_OF_ORDER, f"Round {self.round} has been asked already.")
+        # So a step that an amendment repeats comes in a later round, and is another update.
+        if request.tasks and "census" not in self.steps:
+            raise DeclinedError(Failure.OUT_OF_ORDER, "The census must come first.")
         steps = [f"{task.action} {task.job} {task.step}" for task in request.tasks] or ["census"]
         if again := [step for step in steps if step in self.steps]:
             raise DeclinedError(Failure.OUT_OF_ORDER, f"Asked already: {', '.join(again)}.")
@@ -63,7 +65,7 @@ class Journal(BaseModel):
 
 def answer_once(folder: Path, request: Request, cohort: str, compute: Callable[[], bytes]) -> bytes:
     """The reply that was stored for this request, or else a new one, stored first."""
-    path, reply_file = folder / RUNS_FOLDER / request.run / JOURNAL_FILE, folder / REPLY_FILE
+    path, reply_file = folder / JOURNAL_FOLDER / f"{request.run}.json", folder / REPLY_FILE
     journal = Journal.model_validate(
         read_json(path, version=JOURNAL_FORMAT) if path.exists() else {}
     )

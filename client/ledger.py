@@ -1,6 +1,7 @@
 """The privacy that this site's patients have spent, over all its studies."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -9,8 +10,9 @@ from pydantic import BaseModel
 from client.folder import LEDGER_FILE
 from client.policy import Policy
 from shared_models.exchange.request import DeclinedError, Failure, Request
-from shared_models.privacy.accounting import Charge, epsilon_of
+from shared_models.privacy.accounting import Budget, Charge, epsilon_of
 from shared_models.storage import read_json, write_json
+from shared_models.study.schema import Study
 
 LEDGER_FORMAT = 1
 
@@ -26,14 +28,19 @@ class Ledger(BaseModel):
         path = folder / LEDGER_FILE
         return cls.model_validate(read_json(path, version=LEDGER_FORMAT) if path.exists() else {})
 
-    def epsilon(self, delta: float, further_run: Sequence[Charge] = ()) -> float:
-        """Spent so far, or after a further run."""
-        runs = [[c for charges in run.values() for c in charges] for run in self.runs.values()]
-        return epsilon_of([*runs, further_run], delta)
+    def epsilon(self, delta: float) -> float:
+        """Spent so far."""
+        return epsilon_of(self._charges().values(), delta)
 
-    def has_run(self, run: str) -> bool:
-        """Whether any fold of a run has been charged."""
-        return any(name.startswith(run) for name in self.runs)
+    def epsilon_after(self, study: Study, delta: float) -> float:
+        """At most, once a study that is being approved has run to its end."""
+        runs, budget, name = self._charges(), Budget.of(study), f"{study.run_id}/0"
+        so_far = runs.get(name, [])
+        runs[name] = budget.amended(so_far.count(budget.census), so_far.count(budget.test))
+        return epsilon_of(runs.values(), delta)
+
+    def _charges(self) -> dict[str, list[Charge]]:
+        return {name: [*chain(*replies.values())] for name, replies in self.runs.items()}
 
 
 def charge(folder: Path, request: Request, charges: Sequence[Charge], policy: Policy) -> None:

@@ -17,6 +17,7 @@ from client.app import refuse
 from client.diagnosis import diagnose
 from client.flower_adapter import HEARTBEAT_S, TRANSFER_ERRORS, SuperNode
 from shared_models.errors import LungFedError
+from shared_models.exchange.memory import release_messages
 from shared_models.exchange.request import Failure
 from shared_models.exchange.wire import FAREWELL_TYPE, MESSAGE_TYPE, has_finished
 from shared_models.terminal import Say
@@ -51,6 +52,7 @@ def serve(
                 with _heartbeat(node):
                     while (finished := _take_message(node, app, folder)) is None:
                         delay_s = FIRST_RETRY_S
+                        release_messages()
                     return finished
         except CONNECTION_ERRORS as error:
             found = diagnose(error, invitation.address)

@@ -1,5 +1,6 @@
 """A hospital's answer to each request."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from client import ledger
 from client.census import Splits, take_census, take_private_census
 from client.checks import check_policy, check_request
+from client.error_log import log_error
 from client.folder import RUNS_FOLDER
 from client.journal import answer_once
 from client.policy import Policy
@@ -73,14 +75,20 @@ class Site:
         self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
         if budget:
             ledger.charge(self.folder, request, _charges(request, budget), self._policy)
-        if request.tasks:
-            values = self._do_tasks(parcel, splits)
-        elif budget:
-            values = take_private_census(self.study, splits, budget.census.noise)
-        else:
-            values = take_census(self.study, splits, self.cohort.excluded)
         vector_format = reply_format(request, self.study, bench.layout)
-        return request.seal + vector_format.encode(values, self._masks, request.seal)
+        try:
+            if request.tasks:
+                values = self._do_tasks(parcel, splits)
+            elif budget:
+                values = take_private_census(self.study, splits, budget.census.noise)
+            else:
+                values = take_census(self.study, splits, self.cohort.excluded)
+            return request.seal + vector_format.encode(values, self._masks, request.seal)
+        except FloatingPointError:
+            # Weights can be made to overflow on one kind of patient, so a code would name this
+            # site, and zeros would lay the others bare. Noise only spoils the round's total.
+            log_error(self.folder)
+            return request.seal + os.urandom(vector_format.nbytes)
 
     def _do_tasks(self, parcel: Parcel, splits: Splits) -> dict[str, Any]:
         tasks = Tasks(
@@ -115,7 +123,7 @@ class Site:
             return noised(tables, self._budget.test.noise, reach=curves)
         values: dict[str, Any] = {}
         for one in tested:
-            counts: dict[str, Any] = one.counts(self.name)
+            counts: dict[str, Any] = one.counts(self.cohort)
             # A row for each site, so that the sum holds only what each chose to put in its own.
             named = np.zeros((len(self.study.roster), 2))
             own = summarise(list(self.study.groups(one.job.kind.model)), **counts)

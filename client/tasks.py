@@ -84,6 +84,9 @@ class Tasks:
         job = self.bench.jobs[task.job]
         cases = usable(self.splits[Split.TEST], job)
         logits = self.bench.logits(job, cases, self.weights[task.weights], self._frozen(task))
+        if self.budget:
+            # A failure would tell the server, without noise, that such a patient is here.
+            logits = np.nan_to_num(logits, nan=0, posinf=0, neginf=0)
         return Scored(self.bench.study, job, cases, logits)
 
     def _examples(self, task: Task, *wanted: Split) -> list[Example]:

@@ -1,5 +1,6 @@
 """The Flower ServerApp."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from flwr.app import Context
@@ -37,6 +38,7 @@ def make_server_app(
     on_progress: OnProgress = silent,
     say: Say = lambda line: None,
     on_wait: OnWait = give_up,
+    on_step: Callable[[], None] = lambda: None,
 ) -> ServerApp:
     """An app that takes `state` to the end of the study and writes the outputs to `folder`."""
     check_pool(study, public.cases, "Give a pool of public scans.")
@@ -56,6 +58,7 @@ def make_server_app(
         loop = RoundLoop(state, Workbench(study, runtime), link, public.cases, on_progress, say)
         for _ in loop.steps():
             save_checkpoint(state, folder / CHECKPOINT_FOLDER)
+            on_step()
         write_outputs(study, state, public.cases, folder)
 
     return app

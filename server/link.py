@@ -19,7 +19,8 @@ from shared_models.exchange.weights import Floats, Weights
 # Far longer than any round. A request that does expire is sent again.
 REQUEST_LIFE_S = 30 * 24 * 3600.0
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 30.0
-FAREWELL_WAIT_S = 15.0
+# Longer than a client waits between tries to connect.
+FAREWELL_WAIT_S = 40.0
 # Beside each request, for the grid: the most bytes that a reply may hold.
 LIMIT_RECORD = "reply"
 
@@ -98,8 +99,6 @@ class Link:
                     total.add(found)
                     self._traffic.bytes_from_sites += size
                     del waiting[site]
-                elif found is Failure.NOT_FINITE:
-                    raise SiteError(site, found, request)
                 elif found is Failure.MISSING_WEIGHTS and not state.has_had_whole_weights:
                     state.has_had_whole_weights, state.failure = True, None
                     self._send(whole(), {site: state})

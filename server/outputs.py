@@ -1,5 +1,6 @@
 """What a finished run leaves: `model/`, `metrics.json` and `report.html`."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,9 +8,11 @@ from server.state import RunState
 from shared_models.bundle.model import MODEL_FOLDER, SavedModel, saved_jobs
 from shared_models.bundle.networks import usable
 from shared_models.evaluation.report import write_results
-from shared_models.evaluation.results import Distilled, Results
+from shared_models.evaluation.results import Distilled, Period, Results
 from shared_models.preprocess.cache import PreparedCase
+from shared_models.privacy.accounting import Budget, epsilon_of
 from shared_models.study.plan import plan
+from shared_models.study.privacy import Privacy
 from shared_models.study.schema import Study
 
 
@@ -44,5 +47,11 @@ def results_of(study: Study, state: RunState, pool: Sequence[PreparedCase]) -> R
         learning={name: jobs[name].learning for name in plan(study) if jobs[name].learning.history},
         distillation=distillation,
         traffic=record.traffic,
-        privacy=study.privacy if study.is_private else None,
+        privacy=_spent(study, record.participation[1:]) if study.is_private else None,
     )
+
+
+def _spent(study: Study, amendments: Sequence[Period]) -> Privacy:
+    tests = sum(period.after_training for period in amendments)
+    epsilon = epsilon_of([Budget.of(study).amended(len(amendments), tests)], study.privacy.delta)
+    return study.privacy.model_copy(update={"epsilon": math.ceil(100 * epsilon) / 100})

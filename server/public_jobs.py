@@ -76,7 +76,7 @@ def run_at_server(
     pool: Sequence[PreparedCase],
     on_progress: OnProgress,
 ) -> None:
-    """Pre-train the CAE, or fine-tune a student against its teacher's soft labels."""
+    """One epoch: of pre-training the CAE, or of a student against its teacher's soft labels."""
     study, progress, frozen = bench.study, state.record.jobs[job.name], state.frozen(job)
     cases, held_out = sorted(usable(pool, job), key=lambda case: case.case_id), []
     if job.teacher:
@@ -86,33 +86,34 @@ def run_at_server(
         chosen = {case.case_id for case in kept}
         cases, held_out = kept, [case for case in cases if case.case_id not in chosen]
     examples, validation = (bench.examples(job, part, frozen) for part in (cases, held_out))
-    best = state.weights[progress.current]
-    network = bench.load(job, best)
-    if job.teacher:
-        objective = distillation_objective(network, labels, study.distillation.temperature)
-    else:
-        objective = network.objective(examples, ())
+    network, learning = bench.load(job, state.weights[progress.current]), progress.learning
+    if validation:
+        loss, _ = assess(network, validation, bench.runtime)
+        learning.history.append(Validation(loss=loss / len(validation)))
+        if learning.best_round == progress.step:
+            progress.best = progress.current
     rounds = job.training.rounds
-    for step in range(rounds + 1):
-        if validation:
-            loss, _ = assess(network, validation, bench.runtime)
-            progress.learning.history.append(Validation(loss=loss / len(validation)))
-        if not validation or progress.learning.best_round == step:
-            best = Weights.of(network)
-        if step == rounds or progress.learning.has_stalled(job.training.patience):
-            break
-        on_progress(job.name, step, rounds)
+    if progress.step < rounds and not learning.has_stalled(job.training.patience):
+        on_progress(job.name, progress.step, rounds)
+        if job.teacher:
+            objective = distillation_objective(network, labels, study.distillation.temperature)
+        else:
+            objective = network.objective(examples, ())
         train_round(
             network,
             examples,
             objective,
             training=job.training,
-            step=step,
+            step=progress.step,
             runtime=bench.runtime,
-            seed=derive_seed(study, "public", state.record.fold, job.name, step),
+            seed=derive_seed(study, "public", state.record.fold, job.name, progress.step),
         )
         if not all(parameter.isfinite().all() for parameter in network.parameters()):
             raise LungFedError(f"{job.name} diverged. Lower its learning_rate in the study.")
-    on_progress(job.name, step, step)
-    progress.best = state.hold(best)
+        progress.current, progress.step = state.hold(Weights.of(network)), progress.step + 1
+        if not validation:
+            progress.best = progress.current
+        if validation or progress.step < rounds:
+            return
     state.finish(job)
+    on_progress(job.name, progress.step, progress.step)

@@ -16,8 +16,9 @@ def check_counts(totals: Values) -> None:
     counts = (total for total in totals.values() if total.dtype.name == "int64")
     if any(((total > LARGEST_COUNT) | (total < -LARGEST_COUNT)).any() for total in counts):
         raise LungFedError(
-            "The sites' replies add up to noise, so one of them is faulty. The model is as it was "
-            "before this round. Check each site's installation, then run `flwr server amend`."
+            "The sites' replies add up to noise: training has diverged at a site, or a site is "
+            "faulty. Its errors.log says so. Lower the study's learning_rate, or mend the site and "
+            "run `flwr server amend`. The checkpoint is as it was before this round."
         )
 
 

@@ -89,6 +89,7 @@ class RoundLoop:
             first_round=record.traffic.rounds,
             sites=[member.name for member in self._study.roster],
             study_digest=self._study.digest,
+            after_training=all(map(state.is_done, jobs)),
         )
         totals = self._ask("census")
         record.census = read_census(self._study, totals)

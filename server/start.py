@@ -75,6 +75,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
     out = options.out or folder / names.RUNS_FOLDER / study.run_id
     status = new_status(folder)
     status.state, status.run_folder = "running", str(out.resolve())
+    status.write(folder)
     state = open_run(study, out, Pretrained(options.weights))
     pool = _public_pool(options, study, on_progress, say)
     with open_port(folder, study, options.listen) as grid:
@@ -97,6 +98,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
             on_progress=on_progress,
             say=say,
             on_wait=watch,
+            on_step=watch.stepped,
         )
         try:
             grid.run_app(app)
@@ -107,6 +109,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
         finally:
             if status.state != "running":
                 watch.publish()
+                say("Telling the sites that the run is over.")
                 say_farewell(grid, finished=status.state == "finished")
     return results_of(study, state, pool.cases), out
 

@@ -9,6 +9,7 @@ from statistics import median
 from server import folder as names
 from server.state import Record
 from server.status import GOING_ON_WITHOUT, Status
+from shared_models.exchange.memory import release_messages
 from shared_models.exchange.request import Failure, Request
 from shared_models.study.plan import Job
 from shared_models.terminal import Say
@@ -61,8 +62,7 @@ class Watch:
         self._round_times: deque[float] = deque(maxlen=PACE_ROUNDS)
 
     def __call__(self, request: Request, waiting: Mapping[str, Failure | None]) -> None:
-        if stamps(self._folder) != self._stamps:
-            raise FolderChangedError
+        self._look_for_changes()
         status, now = self._status, time.monotonic()
         if request is not self._request:
             if self._request and self._request.tasks:
@@ -77,6 +77,17 @@ class Watch:
             site.problem = failure.explanation if failure else None
         self.publish()
         self._name_the_awaited(now - self._opened_at)
+
+    def stepped(self) -> None:
+        """After each round, and each epoch of the server's own work."""
+        release_messages()
+        self.publish()
+        if self._record.scores is None:
+            self._look_for_changes()
+
+    def _look_for_changes(self) -> None:
+        if stamps(self._folder) != self._stamps:
+            raise FolderChangedError
 
     def publish(self) -> None:
         """Bring the status file up to date."""

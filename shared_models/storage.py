@@ -30,6 +30,12 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             file.flush()
             os.fsync(handle)
         Path(partial).replace(path)
+        if os.name == "posix":  # Else a power cut could undo the renaming.
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     except OSError as error:
         error.filename = str(path)
         raise

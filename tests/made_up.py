@@ -29,7 +29,7 @@ TINY = {
     "preprocess": {"patch_size": 32, "cae_size": 32, "extract_size": 64},
     "ivista": {
         "swin": {"rounds": 2, "epochs": 1},
-        "cae_pretraining": ONE_ROUND,
+        "cae_pretraining": {"rounds": 2},
         "cae_finetuning": ONE_ROUND,
         "cae": ONE_ROUND,
         "radiomics": {"rounds": 3},

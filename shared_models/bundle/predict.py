@@ -61,7 +61,7 @@ def predict(
     results = None
     if any(case.label for case in cohort.cases):
         models = {
-            name: summarise(list(study.groups(name)), **one.counts())
+            name: summarise(list(study.groups(name)), **one.counts(cohort))
             for name, one in zip(study.models, scored, strict=True)
         }
         results = Results.of(study, scored_on=f"the labelled rows of {sheet.name}", models=models)

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from shared_models.bundle.networks import as_examples
 from shared_models.evaluation.counts import COARSE_EDGES, Counts, histogram, score_counts
 from shared_models.evaluation.results import SYNTHETIC_NOTICE
-from shared_models.preprocess.cache import PreparedCase
+from shared_models.preprocess.cache import Cohort, PreparedCase
 from shared_models.privacy.counts import patient_shares
 from shared_models.storage import write_csv
 from shared_models.study.plan import Job
@@ -28,14 +28,23 @@ class Scored:
     cases: Sequence[PreparedCase]
     logits: NDArray[np.float64]
 
-    def counts(self, site: str = "") -> dict[str, Counts]:
-        """Of the labelled cases. Patients of different sites may share an id, but not a draw."""
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.logits).all():
+            raise FloatingPointError(f"{self.job.name} gave a score that is not finite")
+
+    def counts(self, cohort: Cohort) -> dict[str, Counts]:
+        """Of the labelled cases, which are among `cohort`'s.
+
+        A lesion that is alone in its bin shows its patient's draws. They follow from the digest of
+        the whole cohort, which never leaves, since from the id alone they would give it away.
+        """
+        secret = cohort.digest
         rows = [row for row, case in enumerate(self.cases) if case.label is not None]
         cases = [self.cases[row] for row in rows]
         return score_counts(
             self.logits[rows],
             [example.target for example in as_examples(cases, self.study, self.job)],
-            [derive_seed(self.study, "bootstrap", site, case.patient_id) for case in cases],
+            [derive_seed(self.study, "bootstrap", secret, case.patient_id) for case in cases],
         )
 
     def coarse_histogram(self) -> NDArray[np.float64]:

@@ -56,10 +56,7 @@ class Workbench:
         if not cases:
             return np.empty((0, len(self.study.groups(job.kind.model))))
         examples = self.examples(job, cases, frozen)
-        logits = logits_of(self.load(job, weights), examples, self.runtime).double()
-        if not logits.isfinite().all():
-            raise FloatingPointError(f"{job.name} gave a score that is not finite")
-        return logits.numpy()
+        return logits_of(self.load(job, weights), examples, self.runtime).double().numpy()
 
     def network(self, job: Job) -> Network:
         """`job`'s network, with whatever weights it last had."""

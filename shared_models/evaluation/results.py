@@ -85,6 +85,8 @@ class Period(BaseModel):
     first_round: int
     sites: list[str]
     study_digest: str
+    after_training: bool
+    """Whether only the test was left."""
 
 
 class Results(BaseModel):
@@ -102,7 +104,7 @@ class Results(BaseModel):
     distillation: dict[str, Distilled] = {}
     traffic: Traffic | None = None
     privacy: Privacy | None = None
-    """Set if the counts and scores here are noised."""
+    """Set if the counts and scores here are noised. Its epsilon includes what amendments spent."""
 
     @classmethod
     def of(cls, study: Study, **found: Any) -> Self:

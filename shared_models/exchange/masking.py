@@ -26,10 +26,15 @@ class Masks:
         if own not in {member.masking_key for member in roster}:
             raise ValueError("this site's masking key is not the one on the roster")
         # Of each pair, the site with the lower key adds the stream and the other subtracts it.
+        # Both keys go into the secret: a site could choose a key that agrees the same bytes as
+        # another's, and so make two of a third site's streams cancel.
         self._pairs = [
-            (key.exchange(masking_key_of(peer)), np.add if own < peer.masking_key else np.subtract)
+            (
+                key.exchange(masking_key_of(peer)) + " ".join(sorted([own, other])).encode(),
+                np.add if own < other else np.subtract,
+            )
             for peer in roster
-            if peer.masking_key != own
+            if (other := peer.masking_key) != own
         ]
 
     def apply(self, seal: bytes, segments: Sequence[NDArray[Any]]) -> None:

@@ -91,7 +91,6 @@ class Failure(IntEnum):
     OTHER_STUDY = 102
     MISSING_WEIGHTS = 103
     COHORT_CHANGED = 104
-    NOT_FINITE = 105
     OUT_OF_MEMORY = 106
     OTHER_VERSION = 107
     NOT_PREPARED = 108
@@ -114,7 +113,6 @@ _EXPLANATIONS = {
     Failure.MISSING_WEIGHTS: "it couldn't take in the weights",
     Failure.COHORT_CHANGED: "its cases have changed since the run began: it must restore them, "
     "or every site must approve an amendment (`flwr server amend`)",
-    Failure.NOT_FINITE: "training diverged there: lower the study's learning_rate",
     Failure.OUT_OF_MEMORY: "the model doesn't fit in its memory: free some, use another --device, "
     "or lower the study's batch_size",
     Failure.OTHER_VERSION: "it runs another version of LungFed than the coordinator",

@@ -1,6 +1,7 @@
 """A network's weights as a value that every party names by the same digest."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,10 +55,10 @@ class Weights:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the names, shapes and values."""
-        digest = hashlib.sha256()
-        for name, array in sorted(self.arrays.items()):
-            digest.update(f"{name}{array.shape}".encode())
+        """SHA-256 of the names, types, shapes and values."""
+        arrays = sorted(self.arrays.items())
+        digest = hashlib.sha256(json.dumps([(n, a.dtype.str, a.shape) for n, a in arrays]).encode())
+        for _, array in arrays:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 

@@ -75,6 +75,15 @@ class Budget:
     whole: tuple[Charge, ...]
     """An undisturbed run."""
 
+    def amended(self, amendments: int, tests: int) -> list[Charge]:
+        """At most, a run whose amendments each repeat the census and a round, `tests` of those
+        rounds being the test."""
+        return [
+            *self.whole,
+            *amendments * [self.census, *self.rounds.values()],
+            *tests * [self.test],
+        ]
+
     @staticmethod
     def of(study: Study) -> "Budget":
         """The least noise with which the whole study spends no more than its epsilon."""

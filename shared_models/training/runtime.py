@@ -34,6 +34,11 @@ class Runtime:
                 f"Unknown precision {precision!r}. Use auto, {', '.join(PRECISIONS)}."
             )
         found = torch.device(device)
+        if found.type == "cuda":
+            # Else float32 convolutions keep ten bits, and a GPU's scores differ from a CPU's.
+            torch.backends.cudnn.allow_tf32 = False
+            if found.index is not None:
+                torch.cuda.set_device(found)
         return cls(found, PRECISIONS.get(precision) or _native_precision(found))
 
     def in_float32(self) -> Self:

@@ -144,7 +144,8 @@ def test_a_run_stopped_after_every_step_ends_with_the_same_weights(
             run = federation(tmp_path, tiny_study(), *cohorts).run()
         except InterruptedError:
             stops += 1
-    assert stops > 10
+    pretraining = finished.state.record.jobs["cae_pretraining"]
+    assert stops >= finished.state.record.traffic.rounds + len(pretraining.learning.history)
     assert run.digests() == finished.digests()
     assert len(list((tmp_path / "checkpoint").glob("*.safetensors"))) == len(run.state.weights) + 1
 

@@ -58,7 +58,8 @@ def failure_of(site, **changes):
 )
 def test_a_task_outside_the_studys_plan_is_declined(tmp_path, cohorts, change, failure):
     site = federation(tmp_path, STUDY, cohorts).sites[0]
-    assert failure_of(site, purpose="tasks", tasks=(Task(**TASK | change),)) is failure
+    site.answer(request_to(site))
+    assert failure_of(site, purpose="tasks", round=1, tasks=(Task(**TASK | change),)) is failure
 
 
 def test_another_study_is_declined(tmp_path, cohorts):
@@ -89,6 +90,7 @@ def test_an_approval_buys_each_step_once_even_across_restarts_and_amendments(tmp
     assert failure_of(site, fold=1) is Failure.BAD_REQUEST
     assert failure_of(site, run="0" * 16) is Failure.BAD_REQUEST
     amended = federation(tmp_path, amend(STUDY, {"amendment": 1}), cohorts).sites[0]
+    amended.answer(request_to(amended, round=98))
     asked = {"purpose": "tasks", "tasks": (Task(**TASK),), "round": 99}
     assert failure_of(amended, **asked) is Failure.OUT_OF_ORDER
 
@@ -114,13 +116,15 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays(tmp_path, cohorts, monkey
     assert "secret-name" in (site.folder / "errors.log").read_text()
 
 
-def test_weights_that_are_not_finite_never_leave(tmp_path, cohorts, monkeypatch):
+def test_divergence_stops_the_run_without_naming_the_site(tmp_path, cohorts, monkeypatch):
     def diverge(network, *arguments, **options):
         network.head.weight.data[0, 0] = float("nan")
 
     monkeypatch.setattr(client.tasks, "train_round", diverge)
-    with pytest.raises(LungFedError, match="diverged"):
+    with pytest.raises(LungFedError, match="diverged at a site"):
         federation(tmp_path, STUDY, cohorts).run()
+    assert "not finite" in (tmp_path / "sites" / "a" / "errors.log").read_text()
+    assert "refusal" not in (tmp_path / "sites" / "a" / "audit.jsonl").read_text()
 
 
 def test_a_site_that_forgets_everything_catches_up(tmp_path, cohorts):

@@ -23,7 +23,7 @@ from shared_models.bundle.scoring import Scored
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.exchange.weights import Weights
-from shared_models.exchange.wire import buffer_of
+from shared_models.exchange.wire import buffer_of, parcel_of
 from shared_models.privacy import randomness
 from shared_models.privacy.accounting import ORDERS, Budget, Charge, epsilon_of
 from shared_models.study.file import amend, make_study
@@ -287,3 +287,29 @@ def test_a_site_killed_mid_round_never_spends_less_than_it_released(
 def test_what_would_escape_the_noise_is_refused(change, key):
     with pytest.raises(LungFedError, match=key):
         make_study({"privacy": {"epsilon": 3}, **change})
+
+
+def test_scores_that_overflow_give_nothing_away(tmp_path, cohorts, monkeypatch):
+    monkeypatch.setattr(
+        Workbench, "logits", lambda _, job, cases, *a: np.full((len(cases), 3), np.nan)
+    )
+    assert federation(tmp_path, KDBBN, cohorts[0]).run().state.record.scores
+
+
+def test_what_an_amendment_spends_is_foreseen_and_reported(tmp_path, cohorts):
+    run = federation(tmp_path, KDBBN, cohorts[0])
+    first, second = map(client_app_of, run.sites)
+
+    def leaving(message, context):
+        if parcel_of(message.content).request.round == 2:
+            raise InterruptedError
+        return second(message, context)
+
+    with pytest.raises(InterruptedError):
+        run.run([first, leaving])
+    amended, folder = amend(KDBBN, {"amendment": 1}), run.sites[0].folder
+    foreseen = Ledger.read(folder).epsilon_after(amended, 1e-5)
+    federation(tmp_path, amended, cohorts[0]).run()
+    assert Ledger.read(folder).epsilon(1e-5) == pytest.approx(foreseen)
+    reported = json.loads((tmp_path / "metrics.json").read_text())["privacy"]["epsilon"]
+    assert 3.3 < foreseen <= reported < foreseen + 0.01

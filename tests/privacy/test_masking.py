@@ -1,18 +1,25 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import client.journal
 import client.tasks
+from shared_models.bundle.scoring import Scored
 from shared_models.errors import LungFedError
+from shared_models.exchange.masking import Masks
 from shared_models.exchange.request import DeclinedError, Failure
 from shared_models.exchange.vector import Encoding, Field, Total, VectorFormat
 from shared_models.exchange.wire import buffer_content, buffer_of, parcel_of
 from shared_models.study.file import amend
+from shared_models.study.plan import plan
+from shared_models.study.schema import Member
+from shared_models.trust.keys import public_text
 from simulations.local_engine import client_app_of
 from tests.made_up import federation, make_cohorts, masked_roster, tiny_study
 
@@ -58,6 +65,25 @@ def test_no_part_of_a_stream_repeats():
     masked_roster(2)[0].apply(b"seal", segments)
     words = np.concatenate([segment.view(np.uint64) for segment in segments])
     assert len(np.unique(words)) == len(words)
+
+
+def test_a_key_that_agrees_the_same_secret_as_anothers_cancels_no_mask():
+    """X25519 gives u and 1/u the same shared secret."""
+    prime = 2**255 - 19
+    for _ in range(200):
+        own, honest = X25519PrivateKey.generate(), X25519PrivateKey.generate()
+        u = int.from_bytes(honest.public_key().public_bytes_raw(), "little")
+        twin = X25519PublicKey.from_public_bytes(pow(u, -1, prime).to_bytes(32, "little"))
+        texts = [
+            public_text(key) for key in (honest, own, SimpleNamespace(public_key=lambda t=twin: t))
+        ]
+        if texts == sorted(texts):
+            break
+    assert texts == sorted(texts)
+    assert own.exchange(twin) == own.exchange(honest.public_key())
+    vector = np.zeros(5000, np.uint64)
+    Masks(own, [Member(name="x", masking_key=text) for text in texts]).apply(b"seal", [vector])
+    assert looks_uniform(vector.tobytes())
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +177,10 @@ def test_a_step_that_is_repeated_for_a_smaller_roster_is_another_update(
     monkeypatch.setattr(client.tasks, "train_round", noting)
     site, parcels, _ = run_until(tmp_path, cohorts, 1)
     site.answer(parcels[2])
-    federation(tmp_path, amend(STUDY, {"amendment": 1}), {n: cohorts[n] for n in "ab"}).run()
+    smaller = federation(tmp_path, amend(STUDY, {"amendment": 1}), {n: cohorts[n] for n in "ab"})
+    at_once = failure_of(smaller.sites[0], parcels[2], study=smaller.study.digest)
+    assert at_once is Failure.OUT_OF_ORDER
+    smaller.run()
     assert [step for step, _ in seeds[:2]] == [0, 0]
     assert len(set(seeds)) == len(seeds)
 
@@ -165,6 +194,8 @@ def test_a_swapped_key_a_smaller_group_or_other_ranges_are_refused(tmp_path, coh
         assert failure_of(site, parcels[2], study=digest) is Failure.OTHER_STUDY
     huge = {job: 1e9 * ranges for job, ranges in parcels[2].ranges.items()}
     assert failure_of(site, replace(parcels[2], ranges=huge)) is Failure.BAD_REQUEST
+    retyped = {job: ranges.view(np.int32) for job, ranges in parcels[2].ranges.items()}
+    assert failure_of(site, replace(parcels[2], ranges=retyped)) is Failure.BAD_REQUEST
     with pytest.raises(LungFedError, match=r"roster\.masking_key"):
         amend(site.study, {"roster": [*roster, roster[0] | {"name": "twin"}]})
 
@@ -184,3 +215,13 @@ def test_a_total_that_is_noise_never_reaches_the_model(tmp_path, cohorts):
     with pytest.raises(LungFedError, match="add up to noise"):
         run.run([garbling, *others])
     assert run.state.record.jobs["kdbbn"].current == before["kdbbn"]
+
+
+def test_a_patients_bootstrap_draws_do_not_follow_from_their_id(cohorts):
+    cohort = cohorts["a"]
+    scored = Scored(STUDY, plan(STUDY)["kdbbn"], cohort.cases[:1], np.zeros((1, 3)))
+    another_scan = replace(cohort.cases[-1], inputs_digest="other voxels")
+    guessed = replace(cohort, cases=(*cohort.cases[:-1], another_scan))
+    real, again, guess = (scored.counts(c)["histogram"] for c in (cohort, cohort, guessed))
+    assert np.array_equal(real, again)
+    assert not np.array_equal(real, guess)
