@@ -22,7 +22,7 @@ from client.site import Site
 from shared_models.errors import LungFedError
 from shared_models.exchange.request import DeclinedError, Failure
 from shared_models.preprocess.cache import INDEX_NAME, open_cohort
-from shared_models.storage import locked
+from shared_models.storage import locked, remove_partial_files
 from shared_models.terminal import Say
 from shared_models.training.runtime import Runtime
 from shared_models.trust.keys import read_masking_key, read_signing_key
@@ -73,6 +73,7 @@ def join(folder: Path, runtime: Runtime, say: Say) -> None:
     """Raises `LungFedError` if the site isn't ready, or the run fails."""
     invitation, _ = enrolment(folder)
     with locked(folder, taken="another `flwr client` is using it", fix="Stop that one first"):
+        remove_partial_files(folder)
         current = CurrentSite(folder, runtime)
         try:
             site = current()

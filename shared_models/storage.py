@@ -22,7 +22,7 @@ PARTIAL_SUFFIX = ".partial"
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
     handle, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=PARTIAL_SUFFIX)
     try:
         with os.fdopen(handle, "wb") as file:
