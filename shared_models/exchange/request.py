@@ -117,8 +117,8 @@ _EXPLANATIONS = {
     "or lower the study's batch_size",
     Failure.OTHER_VERSION: "it runs another version of LungFed than the coordinator",
     Failure.NOT_PREPARED: "its cohort is not prepared for this study (`flwr client prepare`)",
-    Failure.OUT_OF_ORDER: "it has answered this round, or a later one, in another way: restore the "
-    "newest checkpoint, or change the study's name to start a new run",
+    Failure.OUT_OF_ORDER: "its record of the run doesn't match the checkpoint: restore the newest "
+    "checkpoint, try `flwr server amend`, or change the study's name to start a new run",
     Failure.POLICY: "its own policy doesn't allow this study",
     Failure.BUDGET_SPENT: "it has reached the limit of its privacy budget",
     Failure.DISK: "its disk is full, or can't be read",
