@@ -126,10 +126,11 @@ class Site:
             counts: dict[str, Any] = one.counts(self.cohort)
             # A row for each site, so that the sum holds only what each chose to put in its own.
             named = np.zeros((len(self.study.roster), 2))
-            own = summarise(list(self.study.groups(one.job.kind.model)), **counts)
-            if self._policy.share_metrics and own.auc is not None:
-                row = [member.name for member in self.study.roster].index(self.name)
-                named[row] = own.lesions, own.auc
+            if self._policy.share_metrics:
+                own = summarise(list(self.study.groups(one.job.kind.model)), **counts)
+                if own.auc is not None:
+                    row = [member.name for member in self.study.roster].index(self.name)
+                    named[row] = own.lesions, own.auc
             values |= {f"{one.job.name}/{k}": v for k, v in (counts | {"named": named}).items()}
         return values
 

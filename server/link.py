@@ -128,7 +128,7 @@ class Link:
 
 
 def say_farewell(grid: Grid, *, finished: bool) -> None:
-    """Let the sites' clients end. One that is away now is not waited for."""
+    """Let the sites' clients end. One that is away is waited for only briefly."""
     content = wire.farewell_content(finished=finished)
     messages = [Message(content, node, wire.FAREWELL_TYPE) for node in grid.get_node_ids()]
     list(grid.send_and_receive(messages, timeout=FAREWELL_WAIT_S))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from shared_models.errors import InputError, LungFedError
@@ -71,7 +72,7 @@ class Cohort:
         """Patients with a prepared case."""
         return len({case.patient_id for case in self.cases})
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Of all that training reads, whatever the order of the rows and wherever files lie."""
         rows = (json.dumps([c.case_id, c.patient_id, c.label, c.inputs_digest]) for c in self.cases)
