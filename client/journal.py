@@ -14,7 +14,7 @@ from client.folder import JOURNAL_FOLDER, REPLY_FILE
 from shared_models.exchange.request import DeclinedError, Failure, Request
 from shared_models.storage import read_json, write_atomically, write_json
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
 
 class Journal(BaseModel):
@@ -44,9 +44,11 @@ class Journal(BaseModel):
         if request.round < self.round or (request.round == self.round and self.seal):
             raise DeclinedError(Failure.OUT_OF_ORDER, f"Round {self.round} has been asked already.")
         # So a step that an amendment repeats comes in a later round, and is another update.
-        if request.tasks and "census" not in self.steps:
+        census = f"census {request.fold}"
+        if request.tasks and census not in self.steps:
             raise DeclinedError(Failure.OUT_OF_ORDER, "The census must come first.")
-        steps = [f"{task.action} {task.job} {task.step}" for task in request.tasks] or ["census"]
+        steps = [f"{t.action} {t.job} {t.step} of fold {request.fold}" for t in request.tasks]
+        steps = steps or [census]
         if again := [step for step in steps if step in self.steps]:
             raise DeclinedError(Failure.OUT_OF_ORDER, f"Asked already: {', '.join(again)}.")
         self.round, self.seal, self.stored = request.round, request.seal.hex(), False
