@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import torch
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
@@ -15,6 +14,7 @@ from client.site import Site
 from shared_models.exchange.request import DeclinedError, Failure, Request
 from shared_models.exchange.wire import buffer_content, buffer_of, parcel_of
 from shared_models.terminal import Say
+from shared_models.training.runtime import is_out_of_memory
 
 
 def make_client_app(
@@ -67,16 +67,15 @@ def _describe(request: Request) -> str:
         f"{task.action} {task.job}" + f" {task.step + 1}" * (task.action == "train")
         for task in request.tasks
     )
-    return f"Round {request.round}: {', '.join(tasks) or request.purpose}"
+    fold = f", fold {request.fold + 1}" * bool(request.fold)
+    return f"Round {request.round}{fold}: {', '.join(tasks) or request.purpose}"
 
 
 def _failure(error: Exception) -> Failure:
     match error:
         case DeclinedError():
             return error.failure
-        case MemoryError() | torch.OutOfMemoryError():
-            return Failure.OUT_OF_MEMORY
-        case RuntimeError() if "can't allocate memory" in str(error):  # PyTorch, on a CPU
+        case _ if is_out_of_memory(error):
             return Failure.OUT_OF_MEMORY
         case OSError():
             return Failure.DISK

@@ -1,30 +1,25 @@
 """A site's part of the census."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shared_models.bundle.networks import as_examples, usable
-from shared_models.preprocess.cache import PreparedCase
-from shared_models.preprocess.radiomics import feature_names
+from shared_models.bundle.lesions import Splits, cases_for, targets_of
+from shared_models.preprocess.scanner import MAKERS, SPACINGS
 from shared_models.privacy.counts import noised, patient_shares
 from shared_models.study.plan import plan
 from shared_models.study.schema import Study
 from shared_models.study.splits import Split
 
-Splits = Mapping[Split, Sequence[PreparedCase]]
-
 
 def take_census(study: Study, splits: Splits, excluded: int) -> dict[str, Any]:
-    """Counts in every split, and sums of the radiomic features of training patients alone."""
-    values = count_cohort(study, splits) | {"excluded": excluded}
-    if branch := plan(study).get("radiomics"):
-        examples = as_examples(usable(splits[Split.TRAIN], branch), study, branch)
-        features = np.array([example["radiomics"].numpy() for example in examples], np.float64)
-        features = features.reshape(-1, len(feature_names(study.preprocess)))
-        values |= {"radiomics/sum": features.sum(0), "radiomics/squares": (features**2).sum(0)}
-    return values
+    """Counts in every split, and of the scanners that all lesions come from."""
+    scanners = [case.scanner for cases in splits.values() for case in cases]
+    return count_cohort(study, splits) | {
+        "excluded": np.array(excluded),
+        "spacings": np.array([sum(one.spacing == name for one in scanners) for name in SPACINGS]),
+        "makers": np.array([sum(one.maker == name for one in scanners) for name in MAKERS]),
+    }
 
 
 def take_private_census(study: Study, splits: Splits, noise: float) -> dict[str, Any]:
@@ -45,8 +40,8 @@ def count_cohort(study: Study, splits: Splits) -> dict[str, Any]:
     for model in study.models:
         job, rows = jobs[model], []
         for split in Split:
-            cases = usable(splits[split], job)
-            targets = np.array([e.target for e in as_examples(cases, study, job)], np.int64)
+            cases = cases_for(job, splits, split)
+            targets = np.array(targets_of(cases, study, job), np.int64)
             shares = patient_shares([c.patient_id for c in cases]) if study.is_private else None
             rows.append(np.bincount(targets, shares, len(study.groups(model))))
         tables[f"{model}/lesions"] = np.array(rows)

@@ -1,12 +1,14 @@
 """What a site checks of a study, and of each request, before it touches any data."""
 
+from collections.abc import Mapping
+
 from client.folder import POLICY_FILE
 from client.policy import Policy
 from shared_models.bundle.networks import usable
 from shared_models.exchange.request import DeclinedError, Failure, Parcel, Task
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import Cohort
-from shared_models.study.plan import Job, Stage, plan
+from shared_models.study.plan import Job, Stage, plan, undistilled
 from shared_models.study.schema import Study
 
 
@@ -28,16 +30,18 @@ def check_request(parcel: Parcel, study: Study) -> None:
     request, jobs = parcel.request, plan(study)
     if request.study != study.digest:
         raise DeclinedError(Failure.OTHER_STUDY, f"The coordinator runs {request.study[:16]}.")
-    names = [task.job for task in request.tasks]
+    names = [task.name for task in request.tasks]
     tested = {task.job for task in request.tasks if task.action == "test"}
+    alone = any(task.action == "alone" for task in request.tasks)
     faults = {
-        "another run or fold": (request.run, request.fold) != (study.run_id, 0),
+        "another run or fold": request.run != study.run_id or request.fold >= study.split.runs,
         "one job twice": len(set(names)) < len(names),
         "tasks that don't suit its purpose": (request.purpose == "tasks") != bool(names),
         "a task outside the plan": not all(
-            task.job in jobs and _fits(task, jobs[task.job], study) for task in request.tasks
+            task.job in jobs and _fits(task, jobs, study) for task in request.tasks
         ),
-        "a test of some models only": tested and tested != {n for n in jobs if jobs[n].scored},
+        "a test of some models only": (tested or alone)
+        and tested != {name for name in jobs if jobs[name].scored},
         # With a huge range, a site's codes would all be 0, and the total would be the others'.
         "ranges that its seal doesn't cover": Weights(parcel.ranges).digest != request.ranges,
     }
@@ -45,17 +49,23 @@ def check_request(parcel: Parcel, study: Study) -> None:
         raise DeclinedError(Failure.BAD_REQUEST, f"It has {', '.join(found)}.")
 
 
-def _fits(task: Task, job: Job, study: Study) -> bool:
-    rounds = job.training.rounds
+def _fits(task: Task, jobs: Mapping[str, Job], study: Study) -> bool:
+    job, exact = jobs[task.job], not study.is_private
+    rounds, groups = job.training.rounds, len(study.groups(job.kind.model))
+    learns = task.stage is job.stage and not job.at_server and not job.fixed
+    is_tested = task.stage is Stage.EVALUATION
     allowed = {
-        "train": task.stage is job.stage and task.step < rounds,
-        "validate": task.stage is job.stage and task.step <= rounds and not study.is_private,
-        "test": task.stage is Stage.EVALUATION and job.scored and task.step == 0,
+        "measure": learns and job.scaled and exact,
+        "train": learns and task.step < rounds,
+        "validate": learns and task.step <= rounds and exact,
+        "calibrate": task.stage is Stage.CALIBRATION and job.scored and exact,
+        "test": is_tested and job.scored and task.calibration and task.calibration.fits(groups),
+        "alone": is_tested and study.baselines.alone and job is undistilled(jobs, job.kind.model),
     }
     return (
-        allowed[task.action]
-        and not job.at_server
-        and task.frozen.keys() == job.frozen.keys()
-        and len(task.group_counts) == len(study.groups(job.kind.model))
+        bool(allowed[task.action])
+        and (task.action in ("train", "validate") or task.step == 0)
+        and tuple(task.frozen) == job.frozen
+        and len(task.group_counts) == groups
         and all(task.group_counts)
     )

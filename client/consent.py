@@ -30,13 +30,19 @@ def what_leaves(study: Study, policy: Policy) -> Iterator[str]:
     )
     yield "What would leave this site:"
     yield "  - whether it is ready, and a fixed code for any failure;"
+    if (runs := study.split.runs) > 1:
+        yield f"  and in each of {runs} folds of cross-validation:"
     yield "  - once, counts of patients, and of lesions by class;"
     if exact:
-        radiomics = " and sums of radiomic features" if "ivista" in study.models else ""
-        yield f"  - once, the count of excluded rows{radiomics};"
+        yield "  - once, counts of excluded rows, and of lesions by slice spacing and maker;"
+        if any(job.scaled for job in plan(study).values()):
+            yield "  - once, sums of the training lesions' features and of their squares;"
     yield f"  - changes to the weights, for at most these rounds: {rounds};"
     if exact:
         yield "  - before the first and after each of those rounds, validation losses and counts;"
+        yield "  - once, histograms of the validation lesions' scores;"
+    if study.baselines.alone:
+        yield "  - once, histograms of test scores from models that this site trains on its own;"
     if exact and policy.share_metrics:
         yield "  - by this site's own policy, its test AUC and number of test lesions, by name;"
     yield "  - once, histograms of the test lesions' scores."

@@ -13,12 +13,13 @@ from client.folder import (
     MASKING_KEY_FILE,
     NODE_KEY_FILE,
     POLICY_FILE,
-    RUNS_FOLDER,
     STUDY_FILE,
 )
 from client.node import serve
+from client.own_report import report_on
 from client.policy import Policy
 from client.site import Site
+from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.exchange.request import DeclinedError, Failure
 from shared_models.preprocess.cache import INDEX_NAME, open_cohort
@@ -50,12 +51,11 @@ class CurrentSite:
             with _declining(Failure.NOT_PREPARED):
                 self._site = Site(
                     name=member.name,
-                    study=study,
+                    bench=Workbench(study, self._runtime),
                     cohort=open_cohort(folder / COHORT_FOLDER, study),
                     policy=policy,
                     masking_key=read_masking_key(folder / MASKING_KEY_FILE),
                     folder=folder,
-                    runtime=self._runtime,
                 )
             self._stamps = stamps
         return self._site
@@ -84,4 +84,5 @@ def join(folder: Path, runtime: Runtime, say: Say) -> None:
         key = read_signing_key(folder / NODE_KEY_FILE)
         if not serve(make_client_app(current, folder, say), invitation, key, folder, say):
             raise LungFedError("The run has failed. The coordinator can say why.")
-    say(f"The study has finished. This site's own test scores are under {folder / RUNS_FOLDER}.")
+    say("The study has finished.")
+    say(f"This site's copy of the model, and its own report, are in {report_on(folder)}.")

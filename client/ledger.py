@@ -34,9 +34,10 @@ class Ledger(BaseModel):
 
     def epsilon_after(self, study: Study, delta: float) -> float:
         """At most, once a study that is being approved has run to its end."""
-        runs, budget, name = self._charges(), Budget.of(study), f"{study.run_id}/0"
-        so_far = runs.get(name, [])
-        runs[name] = budget.amended(so_far.count(budget.census), so_far.count(budget.test))
+        runs, budget = self._charges(), Budget.of(study)
+        for name in (f"{study.run_id}/{fold}" for fold in range(study.split.runs)):
+            so_far = runs.get(name, [])
+            runs[name] = budget.amended(so_far.count(budget.census), so_far.count(budget.test))
         return epsilon_of(runs.values(), delta)
 
     def _charges(self) -> dict[str, list[Charge]]:

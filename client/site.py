@@ -9,29 +9,27 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from client import ledger
-from client.census import Splits, take_census, take_private_census
+from client.census import take_census, take_private_census
 from client.checks import check_policy, check_request
 from client.error_log import log_error
 from client.folder import RUNS_FOLDER
 from client.journal import answer_once
+from client.kept import keep_scores
 from client.policy import Policy
 from client.store import WeightStore
 from client.tasks import Tasks
 from client.trial import take_trial_steps
-from shared_models.bundle.scoring import Scored, probability_rows, write_predictions
+from shared_models.bundle.lesions import Splits, split_cases
+from shared_models.bundle.model import MODEL_FOLDER, SavedModel
+from shared_models.bundle.scoring import Scored
 from shared_models.bundle.workbench import Workbench
 from shared_models.evaluation.metrics import summarise
 from shared_models.exchange.masking import Masks
 from shared_models.exchange.replies import reply_format
 from shared_models.exchange.request import Parcel, Request
-from shared_models.preprocess.cache import Cohort, PreparedCase
+from shared_models.preprocess.cache import Cohort
 from shared_models.privacy.accounting import Budget, Charge
 from shared_models.privacy.counts import noised
-from shared_models.study.schema import Study
-from shared_models.study.splits import Split, split_of
-from shared_models.training.runtime import Runtime
-
-TEST_PREDICTIONS_FILE = "test_predictions.csv"
 
 
 class Site:
@@ -41,17 +39,17 @@ class Site:
         self,
         *,
         name: str,
-        study: Study,
+        bench: Workbench,
         cohort: Cohort,
         policy: Policy,
         masking_key: X25519PrivateKey,
         folder: Path,
-        runtime: Runtime,
     ) -> None:
+        study = bench.study
         cohort.require_complete()
         check_policy(policy, study, cohort)
         self.name, self.study, self.cohort, self.folder = name, study, cohort, folder
-        self.bench = Workbench(study, runtime)
+        self.bench = bench
         self._policy, self._masks = policy, Masks(masking_key, study.roster)
         self._budget = Budget.of(study) if study.is_private else None
         self._weights = WeightStore()
@@ -66,7 +64,7 @@ class Site:
 
     def _new(self, parcel: Parcel) -> bytes:
         request, bench, budget = parcel.request, self.bench, self._budget
-        splits = self._splits(request.fold)
+        splits = split_cases(self.study, self.cohort.cases, request.fold)
         if request.purpose == "check":
             if not self._fits:
                 take_trial_steps(bench, splits)
@@ -75,7 +73,7 @@ class Site:
         self._weights.receive(parcel, lambda job: bench.layout(bench.jobs[job]))
         if budget:
             ledger.charge(self.folder, request, _charges(request, budget), self._policy)
-        vector_format = reply_format(request, self.study, bench.layout)
+        vector_format = reply_format(request, bench)
         try:
             if request.tasks:
                 values = self._do_tasks(parcel, splits)
@@ -102,44 +100,53 @@ class Site:
         values: dict[str, Any] = {}
         tested: list[Scored] = []
         for task in parcel.request.tasks:
-            if task.action == "test":
-                tested.append(tasks.test(task))
-                continue
-            own = {} if self._budget else tasks.validate(task)
-            if task.action == "train":
-                own |= tasks.train(task)
-            values |= {f"{task.job}/{name}": value for name, value in own.items()}
+            own: dict[str, Any] = {}
+            match task.action:
+                case "test" | "alone":
+                    tested.append(tasks.test(task))
+                case "measure":
+                    own = tasks.measure(task)
+                case "calibrate":
+                    own = tasks.calibrate(task)
+                case "validate":
+                    own = tasks.validate(task)
+                case "train":
+                    own = ({} if self._budget else tasks.validate(task)) | tasks.train(task)
+            values |= {f"{task.name}/{name}": value for name, value in own.items()}
         if tested:
-            rows = probability_rows([case.case_id for case in splits[Split.TEST]], tested)
-            path = self.folder / RUNS_FOLDER / parcel.request.run / TEST_PREDICTIONS_FILE
-            write_predictions(path, rows, self.study)
+            run = self.folder / RUNS_FOLDER / parcel.request.run
+            keep_scores(run, parcel.request.fold, tested)
+            if parcel.request.fold == 0:
+                self._finished_model(parcel.request, tasks).save(run / MODEL_FOLDER)
             values |= self._test_counts(tested)
         return values
 
+    def _finished_model(self, request: Request, tasks: Tasks) -> SavedModel:
+        whole = [task for task in request.tasks if task.name in self.study.models]
+        return SavedModel(
+            self.study,
+            {name: weights for task in whole for name, weights in tasks.named(task).items()},
+            {task.job: task.calibration for task in whole if task.calibration},
+            request.provenance,
+        )
+
     def _test_counts(self, tested: Sequence[Scored]) -> dict[str, Any]:
         if self._budget:
-            tables = {f"{one.job.name}/histogram": one.coarse_histogram() for one in tested}
+            tables = {f"{one.name}/histogram": one.coarse_histogram() for one in tested}
             curves = sum(len(table) for table in tables.values())
             return noised(tables, self._budget.test.noise, reach=curves)
         values: dict[str, Any] = {}
         for one in tested:
-            counts: dict[str, Any] = one.counts(self.cohort)
+            counts: dict[str, Any] = one.counts(lambda case: self.cohort)
             # A row for each site, so that the sum holds only what each chose to put in its own.
             named = np.zeros((len(self.study.roster), 2))
             if self._policy.share_metrics:
-                own = summarise(list(self.study.groups(one.job.kind.model)), **counts)
+                own = summarise(one.groups, **counts)
                 if own.auc is not None:
                     row = [member.name for member in self.study.roster].index(self.name)
-                    named[row] = own.lesions, own.auc
-            values |= {f"{one.job.name}/{k}": v for k, v in (counts | {"named": named}).items()}
+                    named[row] = own.lesions, own.lesions * own.auc
+            values |= {f"{one.name}/{k}": v for k, v in (counts | {"named": named}).items()}
         return values
-
-    def _splits(self, fold: int) -> Splits:
-        """Sorted, so that the order of the sheet's rows changes nothing."""
-        splits: dict[Split, list[PreparedCase]] = {split: [] for split in Split}
-        for case in sorted(self.cohort.cases, key=lambda case: case.case_id):
-            splits[split_of(self.study, case.patient_id, fold)].append(case)
-        return splits
 
 
 def _charges(request: Request, budget: Budget) -> list[Charge]:

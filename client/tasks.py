@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from client.census import Splits
 from client.store import WeightStore
-from shared_models.bundle.networks import usable
+from shared_models.bundle.lesions import Splits, cases_for
 from shared_models.bundle.scoring import Scored
+from shared_models.bundle.unaided import Unaided, validation_histogram
 from shared_models.bundle.workbench import Frozen, Workbench
 from shared_models.evaluation.counts import confusion
 from shared_models.exchange.codec import Scale
@@ -19,6 +19,7 @@ from shared_models.privacy.accounting import Budget
 from shared_models.study.splits import Split, derive_seed
 from shared_models.training.batches import Example
 from shared_models.training.private import Private
+from shared_models.training.scaling import measure
 from shared_models.training.trainer import assess, train_privately, train_round
 
 
@@ -33,6 +34,13 @@ class Tasks:
     splits: Splits
     budget: Budget | None
     """None without differential privacy."""
+
+    def measure(self, task: Task) -> dict[str, Any]:
+        """Sums of the training lesions' features, from which the server standardises them."""
+        job = self.bench.jobs[task.job]
+        examples = self._examples(task, *job.learns_from)
+        network = self.bench.load(job, self.weights[task.weights])
+        return {"sums": measure(network, examples, self.bench.runtime)}
 
     def validate(self, task: Task) -> dict[str, Any]:
         """The loss and the confusion counts of the weights that were sent."""
@@ -52,6 +60,7 @@ class Tasks:
         purpose = (self.site, request.fold, request.round, job.name)
         seed = derive_seed(study, "train", *purpose)
         how: dict[str, Any] = {"training": job.training, "step": task.step, "runtime": runtime}
+        how["proximal"], progress = study.federation.proximal, task.step / job.training.rounds
         if self.budget:
             cost, share = self.budget.rounds[job.name], 1 / sites
             private = Private(
@@ -61,14 +70,12 @@ class Tasks:
                 steps=cost.steps,
                 patients=sum(task.group_counts) / sites,
             )
-            train_privately(
-                network, examples, network.patient_objective(task.group_counts), private, **how
-            )
+            objective = network.patient_objective(task.group_counts, progress)
+            train_privately(network, examples, objective, private, **how)
         else:
             share = len(examples) / sum(task.group_counts)
-            train_round(
-                network, examples, network.objective(examples, task.group_counts), seed=seed, **how
-            )
+            objective = network.objective(examples, task.group_counts, progress)
+            train_round(network, examples, objective, seed=seed, **how)
         layout, after = self.bench.layout(job), Weights.of(network)
         change = layout.difference(after, before)
         change *= np.float32(share)
@@ -79,20 +86,25 @@ class Tasks:
         statistics = share * layout.statistics_of(after)
         return {"change": codes, "saturated": saturated, "statistics": statistics}
 
+    def calibrate(self, task: Task) -> dict[str, Any]:
+        """The histograms of the validation lesions' scores."""
+        job, weights = self.bench.jobs[task.job], self.named(task)
+        return {"histogram": validation_histogram(self.bench, job, self.splits, weights)}
+
     def test(self, task: Task) -> Scored:
-        """The test lesions' scores, which stay at the site."""
-        job = self.bench.jobs[task.job]
-        cases = usable(self.splits[Split.TEST], job)
-        logits = self.bench.logits(job, cases, self.weights[task.weights], self._frozen(task))
-        if self.budget:
-            # A failure would tell the server, without noise, that such a patient is here.
-            logits = np.nan_to_num(logits, nan=0, posinf=0, neginf=0)
-        return Scored(self.bench.study, job, cases, logits)
+        """The test lesions' scores, which stay at the site, as does a model trained alone."""
+        job, weights = self.bench.jobs[task.job], self.named(task)
+        if task.action == "alone":
+            return Unaided(self.bench, self.splits).train_and_test(job, weights, task.name)
+        assert task.calibration
+        cases = cases_for(job, self.splits, Split.TEST)
+        return Scored.by(self.bench, job, cases, weights, task.calibration)
+
+    def named(self, task: Task) -> Frozen:
+        """The weights of a task's job and of its frozen jobs."""
+        digests = {**task.frozen, task.job: task.weights}
+        return {name: self.weights[digest] for name, digest in digests.items()}
 
     def _examples(self, task: Task, *wanted: Split) -> list[Example]:
         job = self.bench.jobs[task.job]
-        cases = usable([case for split in wanted for case in self.splits[split]], job)
-        return self.bench.examples(job, cases, self._frozen(task))
-
-    def _frozen(self, task: Task) -> Frozen:
-        return {kind: self.weights[digest] for kind, digest in task.frozen.items()}
+        return self.bench.examples(job, cases_for(job, self.splits, *wanted), self.named(task))

@@ -114,6 +114,32 @@ def prepare(
 
 @app.command()
 @refusals()
+def report(site: SiteFolder = DEFAULT_SITE) -> None:
+    """Write the report on this site's own test patients again. It stays at the site."""
+    from client.own_report import report_on
+
+    say(f"This site's copy of the model, and its own report, are in {report_on(site)}.")
+
+
+@app.command()
+@refusals()
+def finetune(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model and its report.")],
+    rounds: Annotated[int, typer.Option(min=1, max=1000, help="Passes over the lesions.")] = 10,
+    site: SiteFolder = DEFAULT_SITE,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Adapt the finished model to this site's own patients. Nothing leaves the site."""
+    from client.finetune import fine_tune
+    from shared_models.evaluation.closing import show_results
+    from shared_models.training.runtime import Runtime
+
+    show_results(fine_tune(site, out, rounds, Runtime.choose(device, precision)), out)
+
+
+@app.command()
+@refusals()
 def withdraw(site: SiteFolder = DEFAULT_SITE) -> None:
     """Withdraw approval. Nothing more leaves, even from a client that is running."""
     from client import approval

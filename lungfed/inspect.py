@@ -70,6 +70,7 @@ def _facts(lesion: "Lesion", settings: "Preprocess") -> dict[str, Any]:
     }
     if mask:
         from shared_models.preprocess.radiomics import radiomic_features
+        from shared_models.preprocess.shape import SHAPE_NAMES
 
         counts = mask.voxels.sum(axis=(1, 2))
         pixel_mm2 = scan.pixel_mm[0] * scan.pixel_mm[1]
@@ -79,7 +80,9 @@ def _facts(lesion: "Lesion", settings: "Preprocess") -> dict[str, Any]:
             "mean_hu": float(scan.read_hu(mask.slices)[mask.voxels].mean(dtype=float)),
             "slices": f"{scan.shape[0] - mask.slices[-1]} to {scan.shape[0] - mask.slices[0]}",
         }
-        facts["radiomics"] = radiomic_features(scan, mask, settings)
+        features = facts["radiomics"] = radiomic_features(scan, mask, settings)
+        if settings.shape:
+            facts["shape_features"] = {name: features.pop(name) for name in SHAPE_NAMES}
     return facts
 
 

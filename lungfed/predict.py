@@ -21,8 +21,8 @@ def predict(
     """Score each case with a trained model. Given labels, also write a report."""
     from shared_models.bundle import predict as prediction
     from shared_models.bundle.model import SavedModel
+    from shared_models.evaluation.closing import show_results
     from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE
-    from shared_models.evaluation.tables import show_results
     from shared_models.training.runtime import Runtime
 
     for name in (prediction.PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE):

@@ -121,7 +121,7 @@ def start(
     folder = names.find_folder(folder)
 
     from server import start as starting
-    from shared_models.evaluation.tables import show_results
+    from shared_models.evaluation.closing import show_results
     from shared_models.training.runtime import Runtime
 
     runtime = Runtime.choose(device, precision)

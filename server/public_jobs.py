@@ -11,13 +11,13 @@ from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Validation
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import PreparedCase
-from shared_models.study.plan import Job, Kind, plan
+from shared_models.study.plan import Job, plan
 from shared_models.study.schema import Study
-from shared_models.study.splits import derive_seed, draw
+from shared_models.study.splits import Split, derive_seed, draw, is_held_back, split_of
 from shared_models.terminal import OnProgress
 from shared_models.training.distillation import distillation_objective
-from shared_models.training.network import Branch
-from shared_models.training.trainer import assess, read_out, train_round
+from shared_models.training.scaling import measure
+from shared_models.training.trainer import assess, train_round
 
 # I-VISTA, section 3: the pre-trained CAE is chosen on an 80-20 hold-out.
 HELD_OUT = 0.2
@@ -26,7 +26,20 @@ FEWEST_FOR_SCALING = 5
 
 def needs_public_scaling(study: Study, job: Job) -> bool:
     """Under differential privacy, a branch's features are standardised on public scans."""
-    return study.is_private and job.kind in (Kind.SWIN, Kind.CAE_TRANSFORMER, Kind.RADIOMICS)
+    return study.is_private and job.scaled
+
+
+def pool_for(study: Study, job: Job, pool: Sequence[PreparedCase], fold: int) -> list[PreparedCase]:
+    """The scans that `job` may read. Patients whose labels a simulation holds back are in the pool,
+    but serve only a student, and only in the folds where they would have trained."""
+
+    def is_allowed(patient: str) -> bool:
+        if not is_held_back(study, patient):
+            return True
+        return bool(job.teacher) and split_of(study, patient, fold) is Split.UNLABELLED
+
+    cases = (case for case in usable(pool, job) if is_allowed(case.patient_id))
+    return sorted(cases, key=lambda case: case.case_id)
 
 
 def needs_pool(study: Study) -> bool:
@@ -38,16 +51,16 @@ def check_pool(study: Study, pool: Sequence[PreparedCase], how_to_give: str) -> 
     """Refuse a study whose server jobs would have nothing to learn from."""
     problems: dict[str, None] = {}
     for job in plan(study).values():
-        model, found = job.kind.model, len(usable(pool, job))
+        model, found = job.kind.model, len(pool_for(study, job, pool, 0))
+        scans = "public scans with masks" if model == "ivista" else "public scans"
         if job.teacher and not found:
-            scans = "public scans with masks" if model == "ivista" else "public scans"
             problem = f"Distilling {model} needs {scans}, or take it out of distillation.models."
         elif job.at_server and not found:
             problem = "Pre-training needs public scans, or set ivista.cae_pretraining.rounds = 0."
         elif needs_public_scaling(study, job) and found < FEWEST_FOR_SCALING:
             problem = (
-                f"Under differential privacy, I-VISTA needs {FEWEST_FOR_SCALING} or more public "
-                "lesions with masks, to scale its features on."
+                f"Under differential privacy, {model} needs {FEWEST_FOR_SCALING} or more {scans}, "
+                "to scale its features on."
             )
         else:
             continue
@@ -60,13 +73,10 @@ def scale_on_pool(
     job: Job, state: RunState, bench: Workbench, pool: Sequence[PreparedCase]
 ) -> None:
     """Standardise a branch's features without asking anything of the sites."""
-    cases = sorted(usable(pool, job), key=lambda case: case.case_id)
+    cases = pool_for(bench.study, job, pool, state.record.fold)
     examples = bench.examples(job, cases, state.frozen(job))
-    branch = bench.load(job, state.result(job.name))
-    assert isinstance(branch, Branch)
-    batches = read_out(branch, examples, bench.runtime.in_float32(), branch.describe)
-    features = torch.cat(batches).double().cpu().numpy()
-    state.scale(job, features.mean(0), features.std(0))
+    network = bench.load(job, state.result(job.name))
+    state.scale(job, network, measure(network, examples, bench.runtime))
 
 
 def run_at_server(
@@ -78,7 +88,7 @@ def run_at_server(
 ) -> None:
     """One epoch: of pre-training the CAE, or of a student against its teacher's soft labels."""
     study, progress, frozen = bench.study, state.record.jobs[job.name], state.frozen(job)
-    cases, held_out = sorted(usable(pool, job), key=lambda case: case.case_id), []
+    cases, held_out = pool_for(study, job, pool, state.record.fold), []
     if job.teacher:
         logits = bench.logits(job, cases, state.result(job.teacher), frozen)
         labels = dict(zip((case.file for case in cases), torch.tensor(logits).float(), strict=True))

@@ -1,22 +1,29 @@
 """The one round loop, which serves every stage of a study."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from server.aggregation import aggregate, first_ranges
-from server.census import group_counts, read_census, standardised
+from server.census import group_counts, read_census
+from server.folds import end_fold
 from server.link import Link
 from server.public_jobs import needs_public_scaling, run_at_server, scale_on_pool
-from server.reading import scores_of, validation_of
+from server.reading import validation_of
 from server.state import RunState
 from shared_models.bundle.workbench import Workbench
+from shared_models.evaluation.calibration import Calibration
+from shared_models.evaluation.credits import Provenance
 from shared_models.evaluation.results import Period
 from shared_models.exchange.replies import reply_format
 from shared_models.exchange.request import Action, Purpose, Request, Task
 from shared_models.exchange.vector import Values
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import PreparedCase
-from shared_models.study.plan import Job, Stage
+from shared_models.study.plan import Job, Stage, undistilled
+from shared_models.study.splits import Split
 from shared_models.terminal import OnProgress, Say
+
+LAST_STAGES = {"calibrate": Stage.CALIBRATION, "test": Stage.EVALUATION, "alone": Stage.EVALUATION}
 
 
 class RoundLoop:
@@ -44,17 +51,23 @@ class RoundLoop:
         if self._record.scores is None:
             self._ask("check")
             self._say(f"All {len(self._study.roster)} sites are ready.")
-        while self._record.scores is None:
-            periods = self._record.participation
+        record, clock = self._record, time.monotonic()
+        while record.scores is None:
+            periods = record.participation
             if not periods or periods[-1].study_digest != self._study.digest:
-                self._take_census()
-            elif self._record.to_revalidate:
+                self._begin_period()
+            elif record.counted < self._study.split.runs:
+                self._take_census(record.counted)
+            elif record.to_revalidate:
                 self._revalidate()
             elif ready := self._ready_jobs():
                 self._work_on(ready)
+            elif not record.calibration:
+                self._calibrate()
             else:
                 self._evaluate()
             self._state.drop_unnamed_weights()
+            record.traffic.seconds += -clock + (clock := time.monotonic())
             yield
 
     def _ready_jobs(self) -> list[Job]:
@@ -74,7 +87,7 @@ class RoundLoop:
         for job in ready:
             progress = self._record.jobs[job.name]
             if job.at_server:
-                return run_at_server(job, state, self._bench, self._pool, self._on_progress)
+                return run_at_server(job, state, self._bench, self._pool, self._show)
             if needs_public_scaling(study, job) and not progress.scaled:
                 return scale_on_pool(job, state, self._bench, self._pool)
             # Under differential privacy nothing is validated, and the last weights are the result.
@@ -82,7 +95,7 @@ class RoundLoop:
                 return self._finish(job)
         return self._learn(ready)
 
-    def _take_census(self) -> None:
+    def _begin_period(self) -> None:
         """At the start, and after each amendment."""
         record, state, jobs = self._record, self._state, self._bench.jobs
         period = Period(
@@ -91,17 +104,20 @@ class RoundLoop:
             study_digest=self._study.digest,
             after_training=all(map(state.is_done, jobs)),
         )
-        totals = self._ask("census")
-        record.census = read_census(self._study, totals)
+        self._take_census(record.fold)
         record.participation.append(period)
-        if "radiomics/sum" in totals and not record.jobs["radiomics"].scaled:
-            state.scale(jobs["radiomics"], *standardised(record.census, totals))
         contested = {
             n for job in jobs.values() if not state.is_done(job.name) for n in (job.name, job.rival)
         }
         record.to_revalidate = [
             name for name, job in record.jobs.items() if name in contested and job.learning.history
         ]
+
+    def _take_census(self, fold: int) -> None:
+        """Every fold is counted before any trains, so that none is refused hours into the run."""
+        totals = self._ask("census", fold=fold)
+        self._record.censuses[fold : fold + 1] = [read_census(self._study, totals, fold)]
+        self._record.counted = fold + 1
 
     def _revalidate(self) -> None:
         """Losses from before an amendment are of other patients. Measure again, on today's, the
@@ -126,12 +142,14 @@ class RoundLoop:
         for job in jobs:
             progress, rounds = self._record.jobs[job.name], job.training.rounds
             action: Action = "train" if progress.step < rounds else "validate"
+            if job.scaled and not progress.scaled:
+                action = "measure"
             tasks.append(self._task(job, action, progress.step, progress.current))
             if action == "train" and progress.step == 0:
                 self._state.ranges[job.name] = first_ranges(
                     self._study, job, self._bench.layout(job), sum(tasks[-1].group_counts)
                 )
-            self._on_progress(job.name, progress.step, rounds + 1)
+            self._show(job.name, progress.step, rounds + 1)
         totals = self._ask("tasks", tasks)
         for job, task in zip(jobs, tasks, strict=True):
             self._advance(job, task, totals)
@@ -139,6 +157,9 @@ class RoundLoop:
     def _advance(self, job: Job, task: Task, totals: Values) -> None:
         progress = self._record.jobs[job.name]
         learning = progress.learning
+        if task.action == "measure":
+            self._state.scale(job, self._bench.network(job), totals[f"{job.name}/sums"])
+            return
         if not self._study.is_private:
             learning.history.append(validation_of(job, totals))
             if learning.best_round == task.step:
@@ -157,40 +178,68 @@ class RoundLoop:
         if rival and progress.learning.best_loss > rival.learning.best_loss:
             progress.best = rival.best
         self._state.finish(job)
-        self._on_progress(job.name, progress.step + 1, progress.step + 1)
+        self._show(job.name, progress.step + 1, progress.step + 1)
+
+    def _calibrate(self) -> None:
+        """On the validation patients. Under differential privacy, from the census alone."""
+        record, jobs = self._record, [job for job in self._bench.jobs.values() if job.scored]
+        tasks = [self._task(job, "calibrate", 0, record.jobs[job.name].best) for job in jobs]
+        totals = {} if self._study.is_private else self._ask("tasks", tasks)
+        record.calibration = {
+            job.name: Calibration.fit(
+                self._bench.network(job).trained_shares(task.group_counts),
+                task.group_counts,
+                totals.get(f"{job.name}/histogram"),
+                record.census.patients[Split.VALIDATION],
+            )
+            for job, task in zip(jobs, tasks, strict=True)
+        }
 
     def _evaluate(self) -> None:
         """The test patients' only round, after every choice has been made."""
-        jobs = [job for job in self._bench.jobs.values() if job.scored]
-        self._on_progress(Stage.EVALUATION, 0, 1)
-        tasks = [self._task(job, "test", 0, self._record.jobs[job.name].best) for job in jobs]
+        record, state, jobs = self._record, self._state, self._bench.jobs
+        self._show(Stage.EVALUATION, 0, 1)
+        tasks = [self._task(j, "test", 0, record.jobs[n].best) for n, j in jobs.items() if j.scored]
+        for model in self._study.models if self._study.baselines.alone else ():
+            job = undistilled(jobs, model)
+            first = {name: state.first_weights(jobs[name]).digest for name in job.frozen}
+            task = self._task(job, "alone", 0, state.first_weights(job).digest)
+            tasks.append(task.model_copy(update={"frozen": first}))
         totals = self._ask("tasks", tasks)
-        self._record.scores = {job.name: scores_of(self._study, job, totals) for job in jobs}
-        self._on_progress(Stage.EVALUATION, 1, 1)
+        self._show(Stage.EVALUATION, 1, 1)
+        end_fold(self._study, state, totals, self._pool)
+
+    def _show(self, name: str, done: int, total: int) -> None:
+        """One bar serves all of a job's folds."""
+        runs = 1 if name == "cae_pretraining" else self._study.split.runs
+        self._on_progress(name, self._record.fold * total + done, runs * total)
 
     def _task(self, job: Job, action: Action, step: int, weights: str) -> Task:
-        assert self._record.census is not None
         return Task(
             job=job.name,
-            stage=Stage.EVALUATION if action == "test" else job.stage,
+            stage=LAST_STAGES.get(action, job.stage),
             action=action,
             step=step,
             weights=weights,
-            frozen={kind: weights.digest for kind, weights in self._state.frozen(job).items()},
-            group_counts=group_counts(self._record.census, job, job.learns_from),
+            frozen={name: weights.digest for name, weights in self._state.frozen(job).items()},
+            group_counts=group_counts(self._record.census, job),
+            calibration=self._record.calibration[job.name] if action == "test" else None,
         )
 
-    def _ask(self, purpose: Purpose, tasks: Sequence[Task] = ()) -> Values:
+    def _ask(self, purpose: Purpose, tasks: Sequence[Task] = (), fold: int | None = None) -> Values:
+        record = self._record
         ranges = {t.job: self._state.ranges[t.job] for t in tasks if t.action == "train"}
+        is_test = any(task.action == "test" for task in tasks)
         request = Request(
             purpose=purpose,
             study=self._study.digest,
             run=self._study.run_id,
-            fold=self._record.fold,
-            round=self._record.traffic.rounds,
+            fold=record.fold if fold is None else fold,
+            round=record.traffic.rounds,
             tasks=tuple(tasks),
             ranges=Weights(ranges).digest,
-            keep=tuple(sorted({job.best for job in self._record.jobs.values()})),
+            keep=tuple(sorted({*record.first.values(), *(j.best for j in record.jobs.values())})),
+            provenance=record.provenance if is_test else Provenance(),
         )
-        vector_format = reply_format(request, self._study, self._bench.layout)
+        vector_format = reply_format(request, self._bench)
         return self._link.exchange(request, vector_format, self._state.weights, ranges)

@@ -17,11 +17,11 @@ from server.roster import issued_study, study_to_run
 from server.setup import current_invitation
 from server.status import new_status
 from server.watch import FolderChangedError, Watch, stamps
+from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Results
 from shared_models.preprocess.cache import Cohort
 from shared_models.storage import locked
-from shared_models.study.plan import plan
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, Say
 from shared_models.training.backbones import Pretrained
@@ -84,17 +84,16 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
             folder=folder,
             first_stamps=first_stamps,
             status=status,
-            jobs=plan(study),
+            study=study,
             record=state.record,
             connected=grid.connected,
             say=say,
         )
         app = make_server_app(
-            study=study,
+            bench=Workbench(study, options.runtime),
             state=state,
             public=pool,
             folder=out,
-            runtime=options.runtime,
             on_progress=on_progress,
             say=say,
             on_wait=watch,
@@ -111,7 +110,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
                 watch.publish()
                 say("Telling the sites that the run is over.")
                 say_farewell(grid, finished=status.state == "finished")
-    return results_of(study, state, pool.cases), out
+    return results_of(study, state), out
 
 
 def _public_pool(options: Options, study: Study, on_progress: OnProgress, say: Say) -> Cohort:

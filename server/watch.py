@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import median
 
 from server import folder as names
-from server.state import Record
+from server.state import JobState, Record
 from server.status import GOING_ON_WITHOUT, Status
 from shared_models.exchange.memory import release_messages
 from shared_models.exchange.request import Failure, Request
-from shared_models.study.plan import Job
+from shared_models.study.plan import plan
+from shared_models.study.schema import Study
 from shared_models.terminal import Say
 
 PACE_ROUNDS = 5
@@ -29,15 +30,26 @@ def stamps(folder: Path) -> list[int]:
     return [(folder / name).stat().st_mtime_ns for name in (names.ISSUED_FILE, names.IDENTITY_FILE)]
 
 
-def rounds_left(jobs: Mapping[str, Job], record: Record) -> int:
-    """The longest chain of rounds still to be run, the evaluation included."""
+def rounds_left(study: Study, record: Record) -> int:
+    """The most rounds still to be run, the evaluation included."""
+    if record.scores:
+        return 0
+    later_folds = study.split.runs - 1 - record.fold
+    calibrations = 0 if study.is_private else later_folds + (not record.calibration)
+    chains = _longest_chain(study, record.jobs) + later_folds * _longest_chain(study, {})
+    return study.split.runs - record.counted + chains + calibrations + later_folds + 1
+
+
+def _longest_chain(study: Study, begun: Mapping[str, JobState]) -> int:
     ends: dict[str, int] = {}
-    for name, job in jobs.items():
-        progress = record.jobs.get(name)
-        own = job.training.rounds + 1 - (progress.step if progress else 0)
-        waits = job.at_server or (progress and progress.done)
+    for name, job in plan(study).items():
+        progress = begun.get(name) or JobState(current="", best="")
+        own = job.training.rounds - progress.step
+        if not study.is_private:
+            own += 1 + (job.scaled and not progress.scaled)
+        waits = job.at_server or job.fixed or progress.done
         ends[name] = (0 if waits else own) + max((ends[need] for need in job.needs), default=0)
-    return 0 if record.scores else max(ends.values()) + 1 + (record.census is None)
+    return max(ends.values())
 
 
 class Watch:
@@ -49,13 +61,13 @@ class Watch:
         folder: Path,
         first_stamps: list[int],
         status: Status,
-        jobs: Mapping[str, Job],
+        study: Study,
         record: Record,
         connected: Callable[[], list[bool]],
         say: Say,
     ) -> None:
         self._folder, self._stamps, self._status = folder, first_stamps, status
-        self._jobs, self._record, self._connected, self._say = jobs, record, connected, say
+        self._study, self._record, self._connected, self._say = study, record, connected, say
         self._written = self._said = ""
         self._request: Request | None = None
         self._opened_at = time.monotonic()
@@ -92,7 +104,7 @@ class Watch:
     def publish(self) -> None:
         """Bring the status file up to date."""
         status, record = self._status, self._record
-        status.round, status.rounds_left = record.traffic.rounds, rounds_left(self._jobs, record)
+        status.round, status.rounds_left = record.traffic.rounds, rounds_left(self._study, record)
         if self._round_times:
             status.seconds_left = round(status.rounds_left * median(self._round_times), 1)
         status.validation_loss = {

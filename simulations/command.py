@@ -47,6 +47,16 @@ def simulate(
         typer.Option(help="flower rehearses a deployment: a process for each party, over TLS."),
     ] = "local",
     seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
+    cross_validate: Annotated[
+        bool, typer.Option("--cross-validate", help="Train for each fold, and test every patient.")
+    ] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also train each site alone, and all of them pooled.")
+    ] = False,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A key of the study, as kdbbn.alpha=1."),
+    ] = None,
     shuffle_labels: Annotated[
         bool, typer.Option("--shuffle-labels", help="A negative control: expect an AUC near 0.5.")
     ] = False,
@@ -59,18 +69,22 @@ def simulate(
     precision: Precision = "auto",
 ) -> None:
     """Run a whole federated study on this machine."""
-    from shared_models.evaluation.tables import show_results
-    from shared_models.study.file import amend, make_study, read_study
+    from shared_models.evaluation.closing import show_results
+    from shared_models.study.file import make_study, read_stated, with_keys
     from shared_models.training.runtime import Runtime
     from simulations import simulate as simulation
     from simulations.setup import Setup
 
     demo = {"name": "demo", "recipe": "demo"}
-    chosen = read_study(study) if study else make_study({} if cases else demo)
-    if seed is not None:
-        chosen = amend(chosen, {"seed": seed})
-    if public_share is not None:
-        chosen = amend(chosen, {"simulation": {"public_share": public_share}})
+    keys = [
+        *[f"seed={seed}"] * (seed is not None),
+        *[f"simulation.public_share={public_share}"] * (public_share is not None),
+        *["split.cross_validate=true"] * cross_validate,
+        *["baselines.alone=true", "simulation.pooled=true"] * compare,
+        *(changes or ()),
+    ]
+    stated = read_stated(study) if study else {} if cases else demo
+    chosen = make_study(with_keys(stated, keys), source=study or "study")
     setup = Setup(
         study=chosen,
         out=out or _new_folder(study.stem if study else chosen.name),

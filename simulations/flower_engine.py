@@ -15,15 +15,20 @@ import torch
 
 from client.folder import REQUEST_FILE
 from server import folder as names
-from server.app import CHECKPOINT_FOLDER
+from server.app import CHECKPOINT_FOLDER, open_run
+from server.outputs import write_outputs
 from server.status import read_status
+from shared_models.bundle.model import MODEL_FOLDER, STUDY
+from shared_models.bundle.workbench import Workbench
 from shared_models.ct.case import Case
 from shared_models.errors import LungFedError
-from shared_models.evaluation.results import METRICS_FILE, METRICS_FORMAT, Results
+from shared_models.evaluation.results import Results, read_results
 from shared_models.preprocess.cache import Cohort
-from shared_models.storage import read_json, write_atomically
-from shared_models.study.file import study_text
+from shared_models.storage import write_atomically
+from shared_models.study.file import read_study, study_text
 from shared_models.terminal import OnProgress
+from shared_models.training.backbones import Pretrained
+from simulations.pooled import with_pooled
 from simulations.setup import SIMULATED_POLICY, Prepared, Setup
 from simulations.sheets import write_sheet
 
@@ -66,7 +71,19 @@ def rehearse(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> Resul
                 raise LungFedError(f"{stuck.name} ({sites[stuck.name]}): {stuck.problem}.")
             if status.rounds_left is not None:
                 on_progress("Rounds", status.round, status.round + status.rounds_left)
-    return Results.model_validate(read_json(setup.out / METRICS_FILE, version=METRICS_FORMAT))
+        for process in processes.values():
+            process.wait()  # The sites are writing their own reports.
+    return _with_pooled(setup, prepared, on_progress)
+
+
+def _with_pooled(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> Results:
+    """No party of a deployment can train on the pooled patients, so that comes afterwards."""
+    results, study = read_results(setup.out), read_study(setup.out / MODEL_FOLDER / STUDY)
+    if study.simulation.pooled or study.simulation.classifiers:
+        state, bench = open_run(study, setup.out, Pretrained()), Workbench(study, setup.runtime)
+        results = with_pooled(results, bench, state, prepared.cohorts, on_progress)
+        write_outputs(study, state, results, setup.out)
+    return results
 
 
 def _set_up(setup: Setup, prepared: Prepared, coordinator: Path, on_progress: OnProgress) -> None:

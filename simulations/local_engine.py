@@ -10,14 +10,15 @@ from flwr.clientapp import ClientApp
 
 from client.app import make_client_app
 from client.folder import MASKING_KEY_FILE
+from client.own_report import write_own_report
 from client.site import Site
 from server.app import make_server_app
 from server.flower_adapter import ProcessGrid
 from server.link import SiteError
-from server.outputs import results_of
 from server.state import RunState
+from shared_models.bundle.workbench import Workbench
 from shared_models.errors import InputError, LungFedError
-from shared_models.evaluation.results import Results
+from shared_models.evaluation.results import Results, read_results
 from shared_models.preprocess.cache import Cohort
 from shared_models.storage import write_atomically
 from shared_models.study.file import amend
@@ -25,6 +26,7 @@ from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, Say
 from shared_models.training.runtime import Runtime
 from shared_models.trust.keys import private_pem, public_text, read_masking_key
+from simulations.pooled import with_pooled
 from simulations.setup import SIMULATED_POLICY, SITES_FOLDER, Prepared, Setup
 
 RUN_ID = 1
@@ -63,7 +65,7 @@ def client_app_of(site: Site) -> ClientApp:
 
 def simulated_sites(
     study: Study, cohorts: Mapping[str, Cohort], folders: Mapping[str, Path], runtime: Runtime
-) -> tuple[Study, list[Site]]:
+) -> tuple[Workbench, list[Site]]:
     """The study with its roster, and the sites, each with a masking key in its folder."""
     keys = {}
     for name in cohorts:
@@ -71,16 +73,15 @@ def simulated_sites(
             write_atomically(path, private_pem(X25519PrivateKey.generate()))
         keys[name] = read_masking_key(path)
     roster = [{"name": name, "masking_key": public_text(key)} for name, key in keys.items()]
-    study = amend(study, {"roster": roster})
-    return study, [
+    bench = Workbench(amend(study, {"roster": roster}), runtime)
+    return bench, [
         Site(
             name=name,
-            study=study,
+            bench=bench,
             cohort=cohort,
             policy=SIMULATED_POLICY,
             masking_key=keys[name],
             folder=folders[name],
-            runtime=runtime,
         )
         for name, cohort in cohorts.items()
     ]
@@ -91,24 +92,28 @@ def run_locally(
 ) -> Results:
     """Take `state` to the end of the study."""
     folders = prepared.site_folders(setup.out)
-    if state.record.census is None:
+    if not state.record.censuses:
         # The user may have mended the sheet since a census that was refused.
         for folder in folders.values():
             (folder / MASKING_KEY_FILE).unlink(missing_ok=True)
-    study, sites = simulated_sites(prepared.study, prepared.cohorts, folders, setup.runtime)
+    bench, sites = simulated_sites(prepared.study, prepared.cohorts, folders, setup.runtime)
+    study = bench.study
     if any(period.study_digest != study.digest for period in state.record.participation):
         raise InputError(setup.out, "its run began with other sites", "Give another --out")
     server = make_server_app(
-        study=study,
+        bench=bench,
         state=state,
         public=prepared.pool,
         folder=setup.out,
-        runtime=setup.runtime,
         on_progress=on_progress,
         say=say,
+        finish=lambda results: with_pooled(results, bench, state, prepared.cohorts, on_progress),
     )
     try:
         LocalGrid([client_app_of(site) for site in sites]).run_app(server)
     except SiteError as error:
         raise LungFedError(f"{error} The sites are in {setup.out / SITES_FOLDER}.") from error
-    return results_of(study, state, prepared.pool.cases)
+    for done, site in enumerate(sites, start=1):
+        write_own_report(site.folder, study, site.cohort)
+        on_progress("Sites' own reports", done, len(sites))
+    return read_results(setup.out)

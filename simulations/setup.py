@@ -92,6 +92,7 @@ def prepare(setup: Setup, study: Study, on_progress: OnProgress, say: Say) -> Pr
             )
     else:
         cohort, pool = splitting.set_aside(cohort, study)
+    pool = splitting.with_held_back(pool, cohort, study)
     if setup.shuffle_labels:
         cohort = splitting.shuffle_labels(cohort, study)
     cohorts = splitting.site_cohorts(cohort, sites)

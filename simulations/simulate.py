@@ -5,7 +5,7 @@ from pathlib import Path
 from server.app import CHECKPOINT_FOLDER, open_run
 from server.public_jobs import check_pool
 from shared_models.bundle.model import MODEL_FOLDER
-from shared_models.errors import InputError
+from shared_models.errors import InputError, LungFedError
 from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
 from shared_models.storage import locked
 from shared_models.study.file import amend
@@ -28,8 +28,11 @@ def simulate(setup: Setup, *, on_progress: OnProgress = silent, say: Say = print
         study = amend(study, {"synthetic": True})
     if setup.shuffle_labels:
         study = amend(study, {"name": f"{study.name}, labels shuffled"})
-    if setup.cases and not setup.public and not study.simulation.public_share:
+    holds_back = study.simulation.labelled_share < 1
+    if setup.cases and not (setup.public or study.simulation.public_share or holds_back):
         check_pool(study, (), HOW_TO_GIVE_A_POOL)
+    if holds_back and setup.engine == "flower" and (setup.public or not setup.cases):
+        raise LungFedError("With a pool of its own, labelled_share needs --engine local.")
     _refuse_to_overwrite(setup.out)
     with locked(setup.out, taken="another run is using it", fix="Give another --out"):
         state = open_run(study, setup.out, Pretrained(setup.weights))

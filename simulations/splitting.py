@@ -10,7 +10,7 @@ from shared_models.ct.case import Case
 from shared_models.errors import InputError
 from shared_models.preprocess.cache import Cohort
 from shared_models.study.schema import Study
-from shared_models.study.splits import derive_seed, draw
+from shared_models.study.splits import derive_seed, draw, is_held_back
 
 
 def assign_sites(
@@ -44,6 +44,13 @@ def set_aside(cohort: Cohort, study: Study) -> tuple[Cohort, Cohort]:
         replace(cohort, cases=tuple(c for c in cohort.cases if c.patient_id not in public)),
         Cohort(cases=tuple(replace(c, label=None) for c in cohort.cases if c.patient_id in public)),
     )
+
+
+def with_held_back(pool: Cohort, cohort: Cohort, study: Study) -> Cohort:
+    """The pool and, unlabelled, the patients whose labels the study holds back. The server leaves
+    out those that a fold validates or tests."""
+    held = (replace(c, label=None) for c in cohort.cases if is_held_back(study, c.patient_id))
+    return replace(pool, cases=(*pool.cases, *held))
 
 
 def shuffle_labels(cohort: Cohort, study: Study) -> Cohort:

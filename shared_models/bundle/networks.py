@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from shared_models.ivista.autoencoder import Autoencoder
 from shared_models.ivista.cae_transformer import FEATURES, CaeTransformer
-from shared_models.ivista.fusion import CrissCrossFusion
-from shared_models.ivista.radiomics import RadiomicsBranch
+from shared_models.ivista.fusion import BRANCHES, CrissCrossFusion
+from shared_models.ivista.linear import LinearBranch
 from shared_models.ivista.swin import SwinBranch
+from shared_models.kdbbn.head import BilateralHead
 from shared_models.kdbbn.network import BilateralBranchNetwork
 from shared_models.preprocess.cache import PreparedCase
 from shared_models.preprocess.radiomics import feature_names
-from shared_models.study.networks import Classifier
 from shared_models.study.plan import Job, Kind
 from shared_models.study.schema import Study
 from shared_models.training.backbones import Pretrained, backbone_width
@@ -23,6 +23,7 @@ NEEDED_INPUT: Mapping[Kind, str] = {
     Kind.AUTOENCODER: "lung_slices",
     Kind.CAE_TRANSFORMER: "patches",
     Kind.RADIOMICS: "radiomics",
+    Kind.SIZE: "radiomics",
     Kind.FUSION: "patches",
     Kind.KDBBN: "extracts",
 }
@@ -30,24 +31,17 @@ NEEDED_INPUT: Mapping[Kind, str] = {
 
 def build_network(study: Study, job: Job, pretrained: Pretrained | None = None) -> Network:
     """A new network. Only the server passes `pretrained`; all others load the weights it sends."""
-    network, ivista = _whole_network(study, job, pretrained), study.ivista
-    classifiers: dict[Kind, Classifier] = {
-        Kind.SWIN: ivista.swin,
-        Kind.CAE_TRANSFORMER: ivista.cae,
-        Kind.FUSION: ivista.fusion,
-        Kind.KDBBN: study.kdbbn,
-    }
-    if job.kind in classifiers and classifiers[job.kind].trainable == "head":
-        network.requires_grad_(False)
-        for parameter in network.last_layer():
-            parameter.requires_grad_(True)
-    return network
-
-
-def _whole_network(study: Study, job: Job, pretrained: Pretrained | None) -> Network:
-    ivista, preprocess = study.ivista, study.preprocess
+    ivista, kdbbn, preprocess = study.ivista, study.kdbbn, study.preprocess
     groups = len(study.groups(job.kind.model))
     match job.kind:
+        case Kind.RADIOMICS:
+            width = _width(study, job.kind)
+            return LinearBranch(job.kind, source="radiomics", width=width, groups=groups)
+        case Kind.SIZE:
+            return LinearBranch(job.kind, source="log_diameter", width=1, groups=groups)
+        case Kind.SWIN | Kind.CAE_TRANSFORMER if job.backbone:
+            width = _width(study, job.kind)
+            return LinearBranch(job.kind, source=f"{job.kind}.vector", width=width, groups=groups)
         case Kind.SWIN:
             source = pretrained if ivista.swin.pretrained else None
             canvas = preprocess.patch_size
@@ -57,18 +51,22 @@ def _whole_network(study: Study, job: Job, pretrained: Pretrained | None) -> Net
         case Kind.CAE_TRANSFORMER:
             slices = preprocess.max_slices
             return CaeTransformer(max_slices=slices, groups=groups, dropout=ivista.cae.dropout)
-        case Kind.RADIOMICS:
-            return RadiomicsBranch(features=len(feature_names(preprocess)), groups=groups)
         case Kind.FUSION:
-            widths = {
-                "radiomics": len(feature_names(preprocess)),
-                "swin": backbone_width(ivista.swin.backbone),
-                "cae": FEATURES,
-            }
-            return CrissCrossFusion(widths=widths, groups=groups, residual=ivista.fusion.residual)
+            widths = {name: _width(study, Kind(name)) for name in BRANCHES}
+            return CrissCrossFusion(ivista.fusion, widths=widths, groups=groups)
+        case Kind.KDBBN if job.backbone:
+            both = (kdbbn.representation, kdbbn.rebalance)
+            sizes = [backbone_width(name, kdbbn.stride) for name in both]
+            return BilateralHead(kdbbn, widths=sizes, groups=groups)
         case Kind.KDBBN:
-            source = pretrained if study.kdbbn.pretrained else None
-            return BilateralBranchNetwork(study.kdbbn, groups=groups, pretrained=source)
+            source = pretrained if kdbbn.pretrained else None
+            return BilateralBranchNetwork(kdbbn, groups=groups, pretrained=source)
+
+
+def _width(study: Study, branch: Kind) -> int:
+    if branch is Kind.SWIN:
+        return backbone_width(study.ivista.swin.backbone, study.ivista.swin.stride)
+    return len(feature_names(study.preprocess)) if branch is Kind.RADIOMICS else FEATURES
 
 
 def usable(cases: Sequence[PreparedCase], job: Job) -> list[PreparedCase]:

@@ -17,9 +17,11 @@ from shared_models.study.schema import Study
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Network
 from shared_models.training.runtime import Runtime
+from shared_models.training.store import InputStore
 from shared_models.training.trainer import logits_of, read_out
 
-Frozen = Mapping[Kind, Weights]
+Frozen = Mapping[str, Weights]
+"""By job."""
 Features = Mapping[str, Tensor]
 
 
@@ -28,8 +30,9 @@ class Workbench:
 
     def __init__(self, study: Study, runtime: Runtime) -> None:
         self.study, self.runtime, self.jobs = study, runtime, plan(study)
+        self._inputs = InputStore(runtime.device)
         self._networks: dict[tuple[Kind, bool], Network] = {}
-        self._features: dict[tuple[str, ...], dict[Path, Features]] = {}
+        self._features: dict[str, tuple[list[str], dict[Path, Features]]] = {}
 
     def layout(self, job: Job) -> Layout:
         """The tensors that travel in `job`."""
@@ -41,10 +44,19 @@ class Workbench:
         weights.load_into(network)
         return network
 
+    def load_whole(self, job: Job, weights: Frozen) -> Network:
+        """The network that reads `job`'s images, with its last layer if that was trained apart."""
+        if job.backbone is None:
+            return self.load(job, weights[job.name])
+        arrays = {**weights[job.backbone].arrays, **weights[job.name].arrays}
+        return self.load(self.jobs[job.backbone], Weights(arrays))
+
     def examples(self, job: Job, cases: Sequence[PreparedCase], frozen: Frozen) -> list[Example]:
         """`cases`, each with the features that `job` reads from the `frozen` networks."""
-        examples = as_examples(cases, self.study, job)
-        for name in job.frozen.values():
+        examples = [
+            replace(e, read_input=self._inputs) for e in as_examples(cases, self.study, job)
+        ]
+        for name in job.frozen:
             found = self._frozen_features(self.jobs[name], examples, frozen)
             examples = [replace(e, features={**e.features, **found[e.file]}) for e in examples]
         return examples
@@ -61,7 +73,7 @@ class Workbench:
     def network(self, job: Job) -> Network:
         """`job`'s network, with whatever weights it last had."""
         # The CAE trains other layers at the server than at the sites.
-        key = (job.kind, job.at_server and job.kind is Kind.AUTOENCODER)
+        key = (job.kind, job.at_server if job.kind is Kind.AUTOENCODER else bool(job.backbone))
         if key not in self._networks:
             self._networks[key] = build_network(self.study, job).to(self.runtime.device)
         return self._networks[key]
@@ -69,10 +81,12 @@ class Workbench:
     def _frozen_features(
         self, job: Job, examples: Sequence[Example], frozen: Frozen
     ) -> Mapping[Path, Features]:
-        key = tuple(frozen[kind].digest for kind in (job.kind, *job.frozen))
-        known = self._features.setdefault(key, {})
+        digests = [frozen[name].digest for name in (job.name, *job.frozen)]
+        if job.name not in self._features or self._features[job.name][0] != digests:
+            self._features[job.name] = digests, {}
+        known = self._features[job.name][1]
         if missing := [example for example in examples if example.file not in known]:
-            network = self.load(job, frozen[job.kind])
+            network = self.load(job, frozen[job.name])
             batches = read_out(
                 network, missing, self.runtime.in_float32(), lambda b: _by_lesion(network, b)
             )
@@ -82,8 +96,8 @@ class Workbench:
 
 
 def _by_lesion(network: Network, batch: Batch) -> list[Features]:
-    features = {name: values.cpu() for name, values in network.features(batch).items()}
+    features = network.features(batch)
     return [
-        {name: values[lesion, :slices] for name, values in features.items()}
+        {name: values[lesion, :slices].clone() for name, values in features.items()}
         for lesion, slices in enumerate(batch.present.sum(1).tolist())
     ]

@@ -1,20 +1,22 @@
-"""Scores as counts, which add up over sites to what the pooled scores would give."""
+"""Scores as counts, which add up over sites and folds to what the pooled scores would give."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import logit, logsumexp
+from scipy.special import logit, logsumexp, softmax
 
 Counts = NDArray[np.int64]
 
 REPLICATES = 200
 BINS = 1024
 # Even in asinh(logit): 0.008 wide at a probability of one half, 0.08 wide at 0.99995.
-LOGIT_EDGES = np.sinh(np.linspace(-np.arcsinh(30), np.arcsinh(30), BINS + 1))[1:-1]
+_HALF_STEPS = np.sinh(np.linspace(-np.arcsinh(30), np.arcsinh(30), 2 * BINS + 1))
+LOGIT_EDGES, LOGIT_CENTRES = _HALF_STEPS[2:-2:2], _HALF_STEPS[1::2]
 # Under differential privacy every bin gets noise, so there are few: fifths of probability.
 COARSE_EDGES = logit([0.2, 0.4, 0.6, 0.8])
+BRIER_UNIT = 1e-5
 
 
 def curve_groups(groups: int) -> range:
@@ -22,14 +24,15 @@ def curve_groups(groups: int) -> range:
     return range(1 if groups == 2 else 0, groups)
 
 
-def histogram_shape(groups: int) -> tuple[int, ...]:
-    """(the sample and then its replicates, curve, outside or inside the curve's group, bin)"""
-    return (1 + REPLICATES, len(curve_groups(groups)), 2, BINS)
-
-
-def coarse_shape(groups: int) -> tuple[int, ...]:
+def histogram_shape(groups: int, edges: NDArray[np.float64] = LOGIT_EDGES) -> tuple[int, ...]:
     """(curve, outside or inside the curve's group, bin)"""
-    return (len(curve_groups(groups)), 2, len(COARSE_EDGES) + 1)
+    return (len(curve_groups(groups)), 2, len(edges) + 1)
+
+
+def count_shapes(groups: int) -> dict[str, tuple[int, ...]]:
+    """Of `score_counts`. The first axis is the sample and then its replicates."""
+    shapes = {"confusion": (groups, groups), "histogram": histogram_shape(groups), "brier": ()}
+    return {name: (1 + REPLICATES, *shape) for name, shape in shapes.items()}
 
 
 def confusion(targets: ArrayLike, assigned: ArrayLike, groups: int) -> Counts:
@@ -39,9 +42,12 @@ def confusion(targets: ArrayLike, assigned: ArrayLike, groups: int) -> Counts:
 
 
 def score_counts(
-    logits: NDArray[np.float64], targets: Sequence[int], patient_seeds: Sequence[int]
+    logits: NDArray[np.float64],
+    targets: Sequence[int],
+    assigned: ArrayLike,
+    patient_seeds: Sequence[int],
 ) -> dict[str, Counts]:
-    """The confusion matrix and the score histograms of (lesions, groups) logits.
+    """The confusion matrix, score histograms and squared error of (lesions, groups) logits.
 
     Each replicate counts a lesion a Poisson(1) number of times, drawn from its patient's seed:
     a patient's lesions stay together, and every model sees the same replicates.
@@ -51,8 +57,20 @@ def score_counts(
     times = np.ones((len(truth), 1 + REPLICATES), np.int64)
     for lesion, seed in enumerate(patient_seeds):
         times[lesion, 1:] = np.random.default_rng(seed).poisson(1, REPLICATES)
-    counts = np.moveaxis(histogram(logits, truth, times, LOGIT_EDGES), -1, 0)
-    return {"confusion": confusion(truth, logits.argmax(1), groups), "histogram": counts}
+    errors = (softmax(logits, axis=1) - np.eye(groups)[truth])[:, curve_groups(groups)] ** 2
+    return {
+        "confusion": np.stack(
+            [confusion(truth.repeat(n), np.repeat(assigned, n), groups) for n in times.T]
+        ),
+        "histogram": np.moveaxis(histogram(logits, truth, times, LOGIT_EDGES), -1, 0),
+        "brier": np.rint(errors.sum(1) / BRIER_UNIT).astype(np.int64) @ times,
+    }
+
+
+def log_odds(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(lesions, curves)"""
+    groups = curve_groups(logits.shape[1])
+    return np.stack([logits[:, g] - logsumexp(np.delete(logits, g, 1), axis=1) for g in groups], 1)
 
 
 def histogram(
@@ -62,10 +80,9 @@ def histogram(
     edges: NDArray[np.float64],
 ) -> NDArray[Any]:
     """Lesions' `weights`, (lesions, ...), summed by (curve, outside or inside, bin, ...)."""
-    groups = curve_groups(logits.shape[1])
-    sums = np.zeros((len(groups), 2, len(edges) + 1, *weights.shape[1:]), weights.dtype)
-    for curve, group in enumerate(groups):
-        log_odds = logits[:, group] - logsumexp(np.delete(logits, group, 1), axis=1)
+    groups = logits.shape[1]
+    sums = np.zeros((*histogram_shape(groups, edges), *weights.shape[1:]), weights.dtype)
+    for curve, group, odds in zip(sums, curve_groups(groups), log_odds(logits).T, strict=True):
         inside = np.equal(targets, group).astype(np.int64)
-        np.add.at(sums[curve], (inside, np.searchsorted(edges, log_odds)), weights)
+        np.add.at(curve, (inside, np.searchsorted(edges, odds)), weights)
     return sums

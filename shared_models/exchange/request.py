@@ -8,13 +8,16 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
+from shared_models.evaluation.calibration import Calibration
+from shared_models.evaluation.credits import Provenance
 from shared_models.exchange.codec import Change
 from shared_models.exchange.weights import Floats, Weights
-from shared_models.study.plan import Kind, Stage
+from shared_models.study.plan import Stage
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+JobName = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,40}$")]
 Purpose = Literal["check", "census", "tasks"]
-Action = Literal["train", "validate", "test"]
+Action = Literal["measure", "train", "validate", "calibrate", "test", "alone"]
 
 
 class Strict(BaseModel):
@@ -26,15 +29,22 @@ class Strict(BaseModel):
 class Task(Strict):
     """One job's part in a round. A site validates the weights it is given before it trains them."""
 
-    job: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,40}$")]
+    job: JobName
     stage: Stage
     action: Action
     step: NonNegativeInt
-    """The rounds that the job has been trained for; 0 in a test."""
+    """The rounds that the job has been trained for; 0 unless it trains or validates."""
     weights: Digest
-    frozen: dict[Kind, Digest]
+    frozen: dict[JobName, Digest]
     group_counts: tuple[NonNegativeInt, ...]
     """The federation's training lesions in each group."""
+    calibration: Calibration | None = None
+    """For a test."""
+
+    @property
+    def name(self) -> str:
+        """Of its fields in the reply, and of its scores."""
+        return f"{self.job.removesuffix('_m1')}_alone" if self.action == "alone" else self.job
 
 
 class Request(Strict):
@@ -51,6 +61,7 @@ class Request(Strict):
     """Of the parcel's ranges."""
     keep: tuple[Digest, ...] = ()
     """Weights that a later round may name. A site forgets all others that this one doesn't."""
+    provenance: Provenance = Provenance()
 
     @property
     def seal(self) -> bytes:

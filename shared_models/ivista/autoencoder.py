@@ -36,6 +36,9 @@ class Autoencoder(Network):
     def read(self, example: Example) -> Mapping[str, Tensor]:
         return {"slices": example["lung_slices"][:, None]}
 
+    def augment(self, images: Tensor) -> Tensor:
+        return flip_and_turn(images)
+
     def encode(self, grey: Tensor) -> Tensor:
         """(slices, 1, size, size) of grey levels to (slices, CODE_WIDTH)."""
         x = grey / 255
@@ -53,10 +56,7 @@ class Autoencoder(Network):
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The mean squared error. Nothing is classified, so every lesion is in group 0."""
-        slices = batch.inputs["slices"]
-        if self.augmenting:
-            slices = flip_and_turn(slices)
-        errors = per_slice(self._squared_error, slices, batch.present)
+        errors = per_slice(self._squared_error, batch.inputs["slices"], batch.present)
         return mean_over_slices(errors, batch.present)[:, 0], torch.zeros_like(batch.targets)
 
     def features(self, batch: Batch) -> Mapping[str, Tensor]:

@@ -9,7 +9,8 @@ from torch.nn import functional
 from shared_models.ivista.autoencoder import CODE_WIDTH
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Branch
-from shared_models.training.slices import max_over_slices
+from shared_models.training.runtime import send
+from shared_models.training.slices import max_over_slices, mean_over_slices
 
 BLOCKS = 3
 HEADS = 5
@@ -29,14 +30,18 @@ class CaeTransformer(Branch):
         self.blocks = nn.ModuleList(EncoderBlock(dropout) for _ in range(BLOCKS))
         self.norm = nn.LayerNorm(CODE_WIDTH)
         self.dense = nn.Linear(CODE_WIDTH, FEATURES)
+        self.add_scaling(CODE_WIDTH)
         self.add_head(FEATURES, groups)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         return {"codes": example["codes"]}
 
+    def unscaled(self, batch: Batch) -> Tensor:
+        return mean_over_slices(batch.inputs["codes"], batch.present)
+
     def describe(self, batch: Batch) -> Tensor:
-        codes = batch.inputs["codes"]
-        present = batch.present.to(codes.device)
+        codes = self.scale(batch.inputs["codes"])
+        present = send(batch.present, codes.device)
         x = codes + self.positions[: codes.shape[1]]
         for block in self.blocks:
             x = block(x, present)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from shared_models.study.networks import Fusion
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Network
 
@@ -34,21 +35,24 @@ class CrissCrossFusion(Network):
     branches' own logits are added, and training starts from their mean.
     """
 
-    def __init__(self, *, widths: Mapping[str, int], groups: int, residual: bool) -> None:
+    is_small = True
+
+    def __init__(self, settings: Fusion, *, widths: Mapping[str, int], groups: int) -> None:
         super().__init__()
+        residual = settings.residual
         self.projections = nn.ModuleList(nn.Linear(widths[name], SIDE**2) for name in BRANCHES)
         self.head = nn.Linear(SIDE**2, groups)
         self.mix = nn.Parameter(torch.ones(len(BRANCHES)) / len(BRANCHES)) if residual else None
         if residual:
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
+        if settings.trainable == "head":
+            self.projections.requires_grad_(False)
+            self.head.weight.requires_grad_(not residual)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         names = [f"{branch}.{part}" for branch in BRANCHES for part in ("vector", "logits")]
         return {name: example[name] for name in names}
-
-    def last_layer(self) -> list[nn.Parameter]:
-        return super().last_layer() if self.mix is None else [self.mix, self.head.bias]
 
     def forward(self, batch: Batch) -> Tensor:
         q, k, v = (

@@ -26,7 +26,7 @@ class SwinBranch(Branch):
         # The published 7 x 7 windows tile a 224 canvas; on a smaller one they'd be mostly padding.
         window = 7 if canvas % 224 == 0 else 8
         self.backbone = make_backbone(
-            settings.backbone, pretrained, img_size=canvas, window_size=window
+            settings.backbone, pretrained, settings.stride, img_size=canvas, window_size=window
         )
         self.dropout = nn.Dropout(settings.dropout)
         self.add_head(self.backbone.num_features, groups)
@@ -34,7 +34,8 @@ class SwinBranch(Branch):
     def read(self, example: Example) -> Mapping[str, Tensor]:
         patches = example["patches"]
         count = min(len(patches), self.settings.slices)
-        chosen = ((torch.arange(count) + 0.5) * len(patches) / count).long()
+        places = torch.arange(count, device=patches.device)
+        chosen = (2 * places + 1) * len(patches) // (2 * count)
         patches = patches[chosen]
         if not self.settings.outline:
             return {"patches": patches[:, None].expand(-1, 3, -1, -1)}
@@ -42,10 +43,14 @@ class SwinBranch(Branch):
         nodules = (patches * (masks / 255)).to(torch.uint8)
         return {"patches": torch.stack([patches, nodules, masks], 1)}
 
+    def augment(self, images: Tensor) -> Tensor:
+        return flip_and_turn(images)
+
+    def backbones(self) -> list[nn.Module]:
+        return [self.backbone]
+
     def describe(self, batch: Batch) -> Tensor:
         patches = batch.inputs["patches"]
-        if self.augmenting:
-            patches = flip_and_turn(patches)
         features = per_slice(lambda x: self.backbone(standardise(x)), patches, batch.present)
         pooled: Tensor = self.dropout(max_over_slices(features, batch.present))
         return pooled

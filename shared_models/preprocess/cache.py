@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shared_models.errors import InputError, LungFedError
 from shared_models.preprocess.cache_files import FORMAT, read_entry
+from shared_models.preprocess.scanner import UNKNOWN_SCANNER, Scanner
 from shared_models.storage import read_json, write_json
 from shared_models.study.schema import Study
 
@@ -36,6 +37,7 @@ class PreparedCase:
     """Stands for the DICOM PatientID, if the cohort was prepared with a link key."""
     uncropped_slices: int = 0
     """Slices that at least one crop extractor left whole."""
+    scanner: Scanner = UNKNOWN_SCANNER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +104,7 @@ def read_case(
         inputs_digest=entry.inputs_digest,
         patient_token=entry.patient_token,
         uncropped_slices=entry.uncropped_slices,
+        scanner=entry.scanner,
     )
 
 

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from shared_models.errors import InputError
+from shared_models.preprocess.scanner import UNKNOWN_SCANNER, Scanner
 from shared_models.storage import (
     OWNER_ONLY,
     locked,
@@ -22,7 +23,7 @@ from shared_models.storage import (
 )
 
 # Raise this when the layout changes, and when preprocessing gives other values for the same study.
-FORMAT = 2
+FORMAT = 3
 CASE_NAMES = re.compile(r"case-[0-9a-f]{32}\.(safetensors|jpg)")
 
 
@@ -35,6 +36,7 @@ class Entry:
     fingerprint: str
     patient_token: str | None
     uncropped_slices: int
+    scanner: Scanner
 
 
 def case_file(folder: Path, key: str) -> Path:
@@ -48,7 +50,12 @@ def picture_file(file: Path) -> Path:
 
 
 def write_entry(
-    file: Path, arrays: Mapping[str, np.ndarray], *, fingerprint: str, patient_token: str | None
+    file: Path,
+    arrays: Mapping[str, np.ndarray],
+    *,
+    fingerprint: str,
+    patient_token: str | None,
+    scanner: Scanner = UNKNOWN_SCANNER,
 ) -> None:
     """Store a case's arrays and their description in one step."""
     # safetensors stores a strided view's memory as it lies, not in the view's order.
@@ -64,6 +71,7 @@ def write_entry(
         fingerprint=fingerprint,
         patient_token=patient_token,
         uncropped_slices=0 if uncropped is None else int(uncropped.any(axis=1).sum()),
+        scanner=scanner,
     )
     header = json.dumps({"format": FORMAT, **asdict(entry)})
     write_atomically(file, save(dict(arrays), metadata={"lungfed": header}))
@@ -76,7 +84,8 @@ def read_entry(file: Path) -> Entry | None:
             header = json.loads(opened.metadata()["lungfed"])
         if header.pop("format") != FORMAT:
             return None
-        return Entry(**header | {"inputs": tuple(header["inputs"])})
+        typed = {"inputs": tuple(header["inputs"]), "scanner": Scanner(*header["scanner"])}
+        return Entry(**header | typed)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError):
         return None
 

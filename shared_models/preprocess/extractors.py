@@ -34,8 +34,8 @@ class Extracts:
 
     images: NDArray[np.uint8]
     """(6, size, size), in the order of `EXTRACTORS`."""
-    box: Box
-    """The part of the slice that the CRF image shows."""
+    boxes: tuple[Box, ...]
+    """The part of the slice that each image shows."""
     uncropped: tuple[bool, ...]
     """For each crop extractor, whether it kept the whole slice."""
 
@@ -57,13 +57,15 @@ def extract(
         lungs = dilate(chest_cavity(lungs, body), PLEURA_MM / min(pixel_mm))
     crf_box, image, rough = framed(lungs)
     images = [image * refine(image, rough)]
-    _, image, inside = framed(body)
+    body_box, image, inside = framed(body)
     images += [np.where(inside, image, np.uint8(background)) for background in (0, 255)]
     fixed = settings.crop_rule == "fixed"
     crops = fixed_crops(grey) if fixed else quantile_crops(grey, Box.around(lungs))
     images += [resize(grey, shape, crop) for crop in crops]
     return Extracts(
-        images=np.stack(images), box=crf_box, uncropped=tuple(crop == whole for crop in crops)
+        images=np.stack(images),
+        boxes=(crf_box, body_box, body_box, *crops),
+        uncropped=tuple(crop == whole for crop in crops),
     )
 
 

@@ -14,6 +14,7 @@ from shared_models.preprocess.extractors import extract
 from shared_models.preprocess.lungs import segment
 from shared_models.preprocess.patches import nodule_patches
 from shared_models.preprocess.radiomics import radiomic_features
+from shared_models.preprocess.shape import diameter_mm
 from shared_models.preprocess.slices import Slices, evenly
 from shared_models.study.preprocessing import Preprocess
 
@@ -111,14 +112,16 @@ def _ivista(
     features = radiomic_features(replace(scan, read_hu=source.hu), mask, settings)
     kept = evenly(range(len(mask.slices)), settings.max_slices)
     slices, voxels = [mask.slices[index] for index in kept], mask.voxels[kept]
+    nodule = Box.around(mask.voxels)
     patches, patch_masks = nodule_patches(
-        source.hu(slices), voxels, Box.around(mask.voxels), scan.pixel_mm, settings
+        source.hu(slices), voxels, nodule, scan.pixel_mm, settings
     )
     return {
         "patches": patches,
         "patch_masks": patch_masks,
         "lung_slices": _lung_slices(source.grey(slices), source.lungs(slices) | voxels, settings),
         "radiomics": np.array(list(features.values()), np.float64),
+        "log_diameter": np.log([diameter_mm(nodule.cut(mask.voxels), scan.pixel_mm)]),
     }
 
 
@@ -141,6 +144,6 @@ def _kdbbn(source: _Segmented, slices: list[int], settings: Preprocess) -> dict[
     return {
         "extracts": np.stack([one.images for one in extracts]),
         "extract_slices": np.array(slices, np.int64),
-        "extract_boxes": np.array([one.box for one in extracts], np.int64),
+        "extract_boxes": np.array([one.boxes for one in extracts], np.int64),
         "uncropped": np.array([one.uncropped for one in extracts], np.int64),
     }

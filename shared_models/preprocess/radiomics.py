@@ -13,6 +13,7 @@ from shared_models.preprocess.pyradiomics import (
     PYRADIOMICS_NAMES,
     pyradiomics_features,
 )
+from shared_models.preprocess.shape import SHAPE_NAMES, shape_features
 from shared_models.study.preprocessing import Preprocess
 
 SSF_MM = (0, 2, 3, 4, 5, 6)
@@ -26,7 +27,7 @@ FLAT_SD_HU = 1e-6
 def feature_names(settings: Preprocess) -> tuple[str, ...]:
     """The features that a study computes, in the order in which the model reads them."""
     names = tuple(f"ssf{ssf}_{statistic}" for ssf in SSF_MM for statistic in STATISTICS)
-    return names + PYRADIOMICS_NAMES if settings.pyradiomics else names
+    return names + SHAPE_NAMES * settings.shape + PYRADIOMICS_NAMES * settings.pyradiomics
 
 
 def radiomic_features(scan: Scan, mask: Mask, settings: Preprocess) -> dict[str, float]:
@@ -40,6 +41,8 @@ def radiomic_features(scan: Scan, mask: Mask, settings: Preprocess) -> dict[str,
         # Times sigma squared, a response is in HU at every scale, so one bin width serves all.
         image = ssf**2 * laplacian_of_gaussian(hu, ssf, scan.pixel_mm) if ssf else hu
         values += statistics(image[voxels])
+    if settings.shape:
+        values += shape_features(hu, voxels, scan.pixel_mm, scan.thickness_mm[list(mask.slices)])
     if settings.pyradiomics:
         values += pyradiomics_features(scan, mask)
     return dict(zip(feature_names(settings), values, strict=True))

@@ -14,6 +14,7 @@ from shared_models.errors import InputError, LungFedError
 from shared_models.preprocess.cache_files import picture_file, write_entry
 from shared_models.preprocess.inputs import model_inputs
 from shared_models.preprocess.overlap import patient_token
+from shared_models.preprocess.scanner import UNKNOWN_SCANNER, Scanner
 from shared_models.storage import unwritable, write_atomically
 from shared_models.study.preprocessing import Preprocess
 from shared_models.study.schema import Study
@@ -44,7 +45,9 @@ def cache_scan(settings: Settings, job: Job) -> dict[Path, InputError]:
     except Exception as error:
         return dict.fromkeys(job, _refusal(first, error))
     token = patient_token(image.patient_id if isinstance(image, Scan) else None, settings.link_key)
-    study = settings.study
+    study, scanner = settings.study, UNKNOWN_SCANNER
+    if isinstance(image, Scan):
+        scanner = Scanner.of(image.spacing_mm[0], "")
     refusals = {}
     for file, case in job.items():
         try:
@@ -59,7 +62,9 @@ def cache_scan(settings: Settings, job: Job) -> dict[Path, InputError]:
         try:
             if picture:
                 write_atomically(picture_file(file), picture)
-            write_entry(file, inputs, fingerprint=scan_fingerprint, patient_token=token)
+            write_entry(
+                file, inputs, fingerprint=scan_fingerprint, patient_token=token, scanner=scanner
+            )
         except OSError as error:
             raise unwritable(file.parent, error) from error
     return refusals

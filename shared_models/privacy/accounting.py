@@ -73,10 +73,10 @@ class Budget:
     """One training round of each job."""
     test: Charge
     whole: tuple[Charge, ...]
-    """An undisturbed run."""
+    """An undisturbed fold."""
 
     def amended(self, amendments: int, tests: int) -> list[Charge]:
-        """At most, a run whose amendments each repeat the census and a round, `tests` of those
+        """At most, a fold whose amendments each repeat the census and a round, `tests` of those
         rounds being the test."""
         return [
             *self.whole,
@@ -90,8 +90,9 @@ class Budget:
         target, delta = study.privacy.epsilon, study.privacy.delta
         jobs = [job for job in plan(study).values() if not job.at_server and job.training.rounds]
 
-        def least(epsilon: float, charges: Callable[[float], Iterable[Charge]]) -> float:
-            return _least_noise(lambda noise: epsilon_of([charges(noise)], delta) <= epsilon)
+        def least(epsilon: float, charges: Callable[[float], list[Charge]]) -> float:
+            runs = study.split.runs
+            return _least_noise(lambda noise: epsilon_of(runs * [charges(noise)], delta) <= epsilon)
 
         def round_of(job: Job, noise: float) -> Charge:
             rate, steps = study.privacy.sample_rate, steps_per_round(study, job.training)

@@ -1,8 +1,9 @@
 """Reading and writing the study file."""
 
 import difflib
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,20 @@ def key_errors(source: object, error: ValidationError, known: Mapping[str, Any])
 def amend(study: Study, changes: Mapping[str, Any]) -> Study:
     """`study` with some keys changed, checked again."""
     return make_study(_overlay(study.model_dump(mode="json"), changes))
+
+
+def with_keys(stated: Mapping[str, Any], keys: Iterable[str]) -> Mapping[str, Any]:
+    """`stated` with each `KEY=VALUE`, which is a line of TOML but that a word needs no quotes."""
+    for line in keys:
+        quoted = re.sub(r"=\s*(?!(?:true|false)\s*$)([^\W\d][\w. -]*)$", r'="\1"', line)
+        try:
+            stated = _overlay(stated, tomllib.loads(quoted))
+        except tomllib.TOMLDecodeError as error:
+            fix = "Write it as in the study file, such as kdbbn.alpha=1 or kdbbn.beta=[1,0,0,0,0,0]"
+            raise InputError(
+                f"--set {line}", f"it is not a key and a value ({error})", fix
+            ) from error
+    return stated
 
 
 def study_text(study: Study) -> str:

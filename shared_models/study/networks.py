@@ -10,6 +10,8 @@ Model = Literal["ivista", "kdbbn"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 # A bare timm name: its `hf-hub:` and `local-dir:` forms would make a site open a path or a host.
 Backbone = Annotated[str, Field(pattern=r"^[a-z0-9_]+(\.[a-z0-9_]+)?$")]
+Stride = Literal[8, 16, 32]
+Extractor = Literal["crf", "sroi_black", "sroi_white", "crop_1", "crop_2", "crop_3"]
 Groups = dict[str, tuple[str, ...]]
 
 
@@ -32,15 +34,18 @@ class Training(Section):
     """As the optimiser defines it."""
     patience: int = Field(0, ge=0)
     """Stop after this many rounds without a lower validation loss; 0 never stops early."""
+    keep: Literal["best", "last"] = "best"
+    """The round that is the result: that with the lowest validation loss, or the last."""
     augment: bool = True
-    """Flip and rotate training images."""
+    """Flip and rotate training images, where the network that reads them is trained."""
 
 
 class Classifier(Training):
     """How a network with a last, classifying layer is trained."""
 
     trainable: Literal["all", "head"] = "all"
-    """`head` trains that layer alone; of a residual fusion, the weight of each branch."""
+    """`head` trains that layer alone, on standardised features that are computed once; of a
+    residual fusion, the weight of each branch."""
 
 
 class Swin(Classifier):
@@ -50,7 +55,9 @@ class Swin(Classifier):
     """A timm Swin, or `swin_demo`."""
     pretrained: bool = True
     """Start from the backbone's published weights."""
-    slices: int = Field(5, ge=1, le=100)
+    stride: Stride = 16
+    """The backbone ends where its feature map is this many times smaller than the canvas."""
+    slices: int = Field(3, ge=1, le=100)
     """Slices of a nodule that Swin reads, evenly spread."""
     outline: bool = True
     """Give the three colour channels the patch, the nodule alone and its mask."""
@@ -70,7 +77,7 @@ class Fusion(Classifier):
 
     residual: bool = True
     """Add the branches' own logits, so that the output isn't limited to values of V."""
-    held_out: Share = 0.2
+    held_out: Share = 0.0
     """Share of training patients that only the fusion learns from; at 0 it shares them all."""
 
 
@@ -79,11 +86,15 @@ class Ivista(Section):
 
     groups: Groups = Field(default_factory=dict)
     """Each output and the classes in it. Empty: the paper's groups, or one for each class."""
-    swin: Swin = Swin(rounds=10, learning_rate=1e-4, weight_decay=0.05)
+    swin: Swin = Swin(
+        trainable="head", rounds=12, epochs=2, learning_rate=1e-3, keep="last", dropout=0.0
+    )
     cae_pretraining: Training = Training(rounds=20, learning_rate=1e-3, batch_size=4)
     cae_finetuning: Training = Training(rounds=3, learning_rate=1e-4)
     cae: CaeTransformer = CaeTransformer(rounds=15, learning_rate=2e-4, weight_decay=0.05)
-    radiomics: Training = Training(rounds=20, epochs=2, learning_rate=0.02, weight_decay=0.05)
+    radiomics: Training = Training(
+        rounds=12, epochs=4, learning_rate=0.005, weight_decay=0.5, keep="last"
+    )
     fusion: Fusion = Fusion(rounds=10, epochs=2, learning_rate=1e-3, weight_decay=0.05)
 
 
@@ -96,14 +107,20 @@ class Kdbbn(Classifier):
     """A timm CNN, or `densenet_demo`."""
     rebalance: Backbone = "resnet18.a1_in1k"
     """A timm CNN, or `resnet_demo`."""
+    stride: Stride = 16
+    """Each backbone ends where its feature map is this many times smaller than the image."""
+    image: Extractor = "sroi_black"
+    """What the representation branch trains on, and both branches predict from."""
     pretrained: bool = True
     """Start from the backbones' published weights."""
     normalisation: Literal["frozen", "averaged"] = "frozen"
     """BatchNorm's statistics. Without pretrained weights, `frozen` means GroupNorm."""
     alpha: float = Field(0.6, ge=0, le=1)
-    """Weight of the representation branch."""
+    """Weight of the representation branch. At 1 or 0, one branch works alone."""
+    alpha_schedule: Literal["fixed", "parabolic"] = "fixed"
+    """`parabolic` trains with an alpha that falls from 1 towards 0 over the rounds."""
     beta: tuple[NonNegativeFloat, ...] = Field(
-        (0.2, 0.2, 0.2, 0.15, 0.15, 0.1), min_length=6, max_length=6
+        (0.0, 0.5, 0.5, 0.0, 0.0, 0.0), min_length=6, max_length=6
     )
     """The rebalance branch's mix of CRF, black SROI, white SROI and the three crops."""
     gamma: tuple[NonNegativeFloat, ...] = ()
@@ -117,5 +134,5 @@ class Distillation(Section):
     """Which of the study's models are distilled. I-VISTA needs public scans with masks."""
     temperature: float = Field(5.0, gt=0, le=100)
     """Softens M1's labels and the student's answers."""
-    teacher: Training = Training(rounds=2, learning_rate=1e-5)
-    student: Training = Training(rounds=2, learning_rate=2e-6)
+    teacher: Training = Training(rounds=2, learning_rate=1e-4, keep="last")
+    student: Training = Training(rounds=2, learning_rate=1e-4)

@@ -18,6 +18,8 @@ class Preprocess(Section):
     """`unet` is the paper's R231, which needs the `lungmask` extra and a weights file."""
     unet_sha256: str = Field("", pattern="^([0-9a-f]{64})?$")
     """The digest of that weights file."""
+    shape: bool = True
+    """Add 16 features of the nodule's size, outline, density and surroundings to the paper's 36."""
     pyradiomics: bool = False
     """Add pyradiomics' shape, first-order and texture features (the `radiomics` extra)."""
     max_slices: int = Field(25, ge=1, le=100)

@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from shared_models.study.networks import Distillation, Groups, Ivista, Kdbbn, Model, Share
+from shared_models.study.experiments import Baselines, Federation, Simulation, Splitting
+from shared_models.study.networks import Distillation, Groups, Ivista, Kdbbn, Model
 from shared_models.study.preprocessing import Preprocess
 from shared_models.study.privacy import Privacy
 from shared_models.study.section import Section
@@ -31,22 +32,6 @@ def _plain(name: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_plain)]
-
-
-class Splitting(Section):
-    """How patients are divided."""
-
-    folds: int = Field(5, ge=2, le=100)
-    """The first of this many folds holds the test patients."""
-    validation: float = Field(0.2, gt=0, lt=1)
-    """Share of the other patients on which every choice is made."""
-
-
-class Simulation(Section):
-    """Settings that only `simulations/run.py` reads."""
-
-    public_share: Share = 0.0
-    """Without `--public`, the share of patients set aside, unlabelled, as the public pool."""
 
 
 class Member(Section):
@@ -82,8 +67,10 @@ class Study(Section):
     split: Splitting = Splitting()
     preprocess: Preprocess = Preprocess()
     ivista: Ivista = Ivista()
-    kdbbn: Kdbbn = Kdbbn(rounds=12, learning_rate=1e-4, weight_decay=0.01)
+    kdbbn: Kdbbn = Kdbbn(trainable="head", rounds=12, epochs=3, learning_rate=1e-3, keep="last")
     distillation: Distillation = Distillation()
+    federation: Federation = Federation()
+    baselines: Baselines = Baselines()
     privacy: Privacy = Privacy()
     simulation: Simulation = Simulation()
     roster: tuple[Member, ...] = Field((), max_length=MAX_SITES)
@@ -169,6 +156,18 @@ class Study(Section):
             problems.append(
                 "distillation.models: leave it empty under differential privacy, where no "
                 "validation leaves the sites and so no student can be checked"
+            )
+        if self.simulation.classifiers and "ivista" not in self.models:
+            problems.append("simulation.classifiers: they read radiomics, so add ivista to models")
+        if self.is_private and (self.simulation.pooled or self.simulation.classifiers):
+            problems.append(
+                "simulation: pooled and classifiers can't be compared with noised scores; run them "
+                "in a study without privacy.epsilon"
+            )
+        if self.is_private and self.baselines.alone:
+            problems.append(
+                "baselines.alone: set it false under differential privacy, since the scores of a "
+                "model that trains without noise tell of its training patients"
             )
         if self.is_private and "kdbbn" in self.models and self.kdbbn.normalisation != "frozen":
             problems.append('kdbbn.normalisation: use "frozen" under differential privacy')

@@ -2,12 +2,14 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import timm
 import torch
-from torch import nn
+from timm.models import FeatureListNet
+from torch import Tensor, nn
 
 from shared_models.errors import LungFedError
 
@@ -29,8 +31,41 @@ class Pretrained:
     folder: Path | None = None
 
 
-def make_backbone(name: str, pretrained: Pretrained | None, **options: Any) -> Any:
+class Trunk(nn.Module):
+    """A backbone's stages up to one whose feature map it averages."""
+
+    def __init__(self, backbone: Any, stage: int) -> None:
+        super().__init__()
+        last = backbone.feature_info[stage]
+        self.num_features: int = last["num_chs"]
+        self._channels_last = getattr(backbone, "output_fmt", None) == "NHWC"
+        self.stages = FeatureListNet(backbone, (stage,), flatten_sequential="." in last["module"])
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        """(images, channels, height, width)"""
+        maps: Tensor = self.stages(images)[0]
+        return maps.permute(0, 3, 1, 2) if self._channels_last else maps
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_features(images).mean((2, 3))
+
+
+def make_backbone(
+    name: str, pretrained: Pretrained | None, stride: int = 32, **options: Any
+) -> Any:
     """A backbone that gives pooled features. It has all its published weights, or none."""
+    backbone = _whole_backbone(name, pretrained, options)
+    if stride == 32:
+        return backbone
+    stages = backbone.feature_info
+    if not isinstance(stages, list) or stride not in [stage["reduction"] for stage in stages]:
+        raise LungFedError(f"{name} can't end at a stride of {stride}. Set stride = 32.")
+    if stages[-1]["reduction"] == stride:
+        return backbone
+    return Trunk(backbone, max(i for i, stage in enumerate(stages) if stage["reduction"] == stride))
+
+
+def _whole_backbone(name: str, pretrained: Pretrained | None, options: dict[str, Any]) -> Any:
     architecture, sizes = DEMO_BACKBONES.get(name, (name, {}))
     if not timm.is_model(architecture):
         raise LungFedError(
@@ -72,7 +107,8 @@ def _with_weights(name: str, folder: Path | None, options: dict[str, Any]) -> nn
         ) from error
 
 
-def backbone_width(name: str) -> int:
+@cache
+def backbone_width(name: str, stride: int) -> int:
     """The length of a backbone's feature vector."""
     with torch.device("meta"):
-        return cast(int, make_backbone(name, None).num_features)
+        return cast(int, make_backbone(name, None, stride).num_features)

@@ -1,13 +1,16 @@
 """Lesions as the networks read them, one at a time and in batches."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from shared_models.training.runtime import send
+from shared_models.training.store import read_input
 
 UNLABELLED = -1
 
@@ -21,13 +24,10 @@ class Example:
     target: int = UNLABELLED
     """The index of its group among the model's outputs."""
     features: Mapping[str, Tensor] = field(default_factory=dict)
+    read_input: Callable[[Path, str], Tensor] = read_input
 
     def __getitem__(self, name: str) -> Tensor:
-        if name in self.features:
-            return self.features[name]
-        with safe_open(self.file, "pt") as arrays:
-            found: Tensor = arrays.get_tensor(name)
-        return found
+        return self.features[name] if name in self.features else self.read_input(self.file, name)
 
 
 # Takes what a network needs from a lesion. Every tensor's first axis is the slices; a network
@@ -48,6 +48,18 @@ class Batch:
     patients: Tensor
     """(lesions,)"""
 
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def __getitem__(self, lesions: slice) -> Self:
+        return replace(
+            self,
+            inputs={name: values[lesions] for name, values in self.inputs.items()},
+            present=self.present[lesions],
+            targets=self.targets[lesions],
+            patients=self.patients[lesions],
+        )
+
 
 def collate(examples: Sequence[Example], read: Reader, device: torch.device) -> Batch:
     """Read lesions onto `device`."""
@@ -55,10 +67,10 @@ def collate(examples: Sequence[Example], read: Reader, device: torch.device) -> 
     lengths = torch.tensor([len(next(iter(row.values()))) for row in rows])
     return Batch(
         inputs={
-            name: pad_sequence([row[name] for row in rows], batch_first=True).to(device)
+            name: pad_sequence([send(row[name], device) for row in rows], batch_first=True)
             for name in rows[0]
         },
         present=torch.arange(int(lengths.max())) < lengths[:, None],
-        targets=torch.tensor([example.target for example in examples], device=device),
-        patients=torch.tensor([example.patient for example in examples], device=device),
+        targets=send(torch.tensor([example.target for example in examples]), device),
+        patients=torch.tensor([example.patient for example in examples]),
     )

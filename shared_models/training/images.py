@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shared_models.training.runtime import send
+
 # ImageNet's channel statistics, averaged, since CT is grey.
 GREY_MEAN, GREY_SD = 0.449, 0.226
 
@@ -17,20 +19,22 @@ def standardise(grey: Tensor) -> Tensor:
 
 def flip_and_turn(images: Tensor) -> Tensor:
     """One of the square's eight symmetries, which blur nothing. (lesions, ..., side, side)."""
-    heads = (torch.rand(3, len(images), *[1] * (images.ndim - 1)) < 0.5).to(images.device)
+    heads = send(torch.rand(3, len(images), *[1] * (images.ndim - 1)) < 0.5, images.device)
     images = torch.where(heads[0], images.flip(-1), images)
     images = torch.where(heads[1], images.flip(-2), images)
     return torch.where(heads[2], images.transpose(-1, -2), images)
 
 
 def flip_and_tilt(images: Tensor, max_degrees: float) -> Tensor:
-    """A left-right flip and a small rotation. (lesions, slices, side, side), floating point."""
+    """A left-right flip and a small rotation. (lesions, slices, side, side)."""
     angle = (2 * torch.rand(len(images)) - 1) * math.radians(max_degrees)
     flip = torch.where(torch.rand(len(images)) < 0.5, -1.0, 1.0)
     cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
     matrices = torch.stack([flip * cos, -sin, zero, flip * sin, cos, zero], 1).view(-1, 2, 3)
     with torch.autocast(images.device.type, enabled=False):
         grid = functional.affine_grid(
-            matrices.to(images.device), list(images.shape), align_corners=False
+            send(matrices, images.device), list(images.shape), align_corners=False
         )
-        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+        return functional.grid_sample(
+            images.float(), grid, padding_mode="border", align_corners=False
+        )

@@ -5,7 +5,7 @@ move the sum by many times the bound.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,10 +13,10 @@ from torch import Tensor
 
 from shared_models.privacy import randomness
 from shared_models.training.batches import Example
-from shared_models.training.network import Objective
 from shared_models.training.runtime import Runtime
 
 Patient = Sequence[Example]
+Losses = Callable[[Patient], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Private:
         self,
         parameters: Sequence[Tensor],
         examples: Sequence[Example],
-        objective: Objective,
+        objective: Losses,
         runtime: Runtime,
     ) -> None:
         """One step's gradient. An empty sample gives pure noise, like any other."""
@@ -63,7 +63,7 @@ def by_patient(examples: Sequence[Example]) -> list[Patient]:
 def clipped_sum(
     parameters: Sequence[Tensor],
     patients: Sequence[Patient],
-    objective: Objective,
+    objective: Losses,
     clip: float,
     runtime: Runtime,
 ) -> Tensor:

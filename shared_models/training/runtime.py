@@ -61,6 +61,17 @@ class Runtime:
         return f"{self.device}, {str(self.precision).removeprefix('torch.')}"
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy from the host without waiting for the work that a GPU has queued."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, PyTorch says so only in words."""
+    in_words = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return in_words or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 def _native_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         recent = torch.cuda.get_device_capability(device) >= FIRST_CUDA_WITH_BF16

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from shared_models.training.runtime import send
+
 
 def per_slice(network: Callable[[Tensor], Tensor], images: Tensor, present: Tensor) -> Tensor:
     """(lesions, slices, ...) in, (lesions, slices, ...) out, zero on padding.
@@ -12,7 +14,7 @@ def per_slice(network: Callable[[Tensor], Tensor], images: Tensor, present: Tens
     Only real slices are computed, in one of a few batch sizes: PyTorch keeps kernels and buffers
     for each shape that it meets, which would otherwise grow to many gigabytes.
     """
-    real = present.flatten().nonzero()[:, 0].to(images.device)
+    real = send(present.flatten().nonzero()[:, 0], images.device)
     step = max(1, 2 ** len(real).bit_length() // 8)
     filled = torch.cat([real, real[: -len(real) % step]])
     answers = network(images.flatten(0, 1)[filled])[: len(real)]
@@ -22,10 +24,10 @@ def per_slice(network: Callable[[Tensor], Tensor], images: Tensor, present: Tens
 
 def max_over_slices(features: Tensor, present: Tensor) -> Tensor:
     """Global max pooling: (lesions, slices, width) to (lesions, width)."""
-    return features.masked_fill(~present.to(features.device)[..., None], -torch.inf).amax(1)
+    return features.masked_fill(~send(present, features.device)[..., None], -torch.inf).amax(1)
 
 
 def mean_over_slices(values: Tensor, present: Tensor) -> Tensor:
     """(lesions, slices, width) to (lesions, width)."""
-    weights = present.to(values.device)[..., None]
+    weights = send(present, values.device)[..., None]
     return (values * weights).sum(1) / weights.sum(1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from shared_models.study.networks import Training
 from shared_models.training.batches import Batch, Example
+from shared_models.training.compiling import compiled, pays_back
 from shared_models.training.network import Network, Objective
 from shared_models.training.private import Private
-from shared_models.training.runtime import Runtime
+from shared_models.training.runtime import Runtime, is_out_of_memory
 
 READING_BATCH = 16
 # The scaler starts afresh each round; PyTorch's 65536 would lose the first steps to overflow.
@@ -37,19 +39,37 @@ def train_round(
     step: int,
     runtime: Runtime,
     seed: int,
+    proximal: float = 0.0,
 ) -> None:
-    """Change `network` in place. The result depends on the arguments alone."""
+    """Change `network` in place. The result depends on the arguments alone.
+
+    `proximal` is FedProx's mu, which pulls the weights towards those that the round began with.
+    """
+    runtime = _suiting(network, runtime)
     scaler = torch.amp.GradScaler(
         runtime.device.type, FLOAT16_LOSS_SCALE, enabled=runtime.precision == torch.float16
     )
+    steps = training.rounds * training.epochs * math.ceil(len(examples) / training.batch_size)
+
+    def set_gradients(batch: Batch, size: int) -> None:
+        optimiser.zero_grad()
+        # A replayed graph would write over the gradients that earlier pieces left.
+        with compiled(network, size >= len(batch) and pays_back(runtime, steps)):
+            for start in range(0, len(batch), size):
+                with runtime.autocast():
+                    loss = objective.losses(batch[start : start + size]).sum() / len(batch)
+                scaler.scale(loss).backward()
+
     with _learning(network, training, step) as optimiser, runtime.seeded(seed):
+        pull = _proximal_term(optimiser, proximal)
         for chosen in _shuffled_batches(len(examples), training):
-            with runtime.autocast():
-                loss = objective([examples[index] for index in chosen]).mean()
-            scaler.scale(loss).backward()
+            batch = objective.draw([examples[index] for index in chosen])
+            _within_memory(network, len(batch), partial(set_gradients, batch))
+            if proximal:
+                scaler.unscale_(optimiser)
+                pull()
             scaler.step(optimiser)
             scaler.update()
-            optimiser.zero_grad()
 
 
 def train_privately(
@@ -61,13 +81,17 @@ def train_privately(
     training: Training,
     step: int,
     runtime: Runtime,
+    proximal: float = 0.0,
 ) -> None:
     """`train_round`, with noised gradients in place of a batch's. No seed can repeat it."""
     # Loss scaling, which float16 needs, skips steps according to the data.
-    runtime = runtime.in_float32() if runtime.precision == torch.float16 else runtime
+    in_float16 = runtime.precision == torch.float16
+    runtime = runtime.in_float32() if in_float16 else _suiting(network, runtime)
     with _learning(network, training, step) as optimiser:
+        pull = _proximal_term(optimiser, proximal)
         for _ in range(private.steps):
             private.set_gradients(optimiser.param_groups[0]["params"], examples, objective, runtime)
+            pull()
             optimiser.step()
 
 
@@ -78,12 +102,14 @@ def read_out(
     question: Callable[[Batch], Result],
 ) -> list[Result]:
     """Ask `question` of each batch in turn, with the network in evaluation mode."""
+
+    def ask(size: int) -> list[Result]:
+        starts = range(0, len(examples), size)
+        return [question(network.batch(examples[start : start + size])) for start in starts]
+
     network.eval()
-    with torch.no_grad(), runtime.autocast():
-        return [
-            question(network.batch(examples[start : start + READING_BATCH]))
-            for start in range(0, len(examples), READING_BATCH)
-        ]
+    with torch.no_grad(), _suiting(network, runtime).autocast():
+        return _within_memory(network, READING_BATCH, ask)
 
 
 def assess(
@@ -100,6 +126,34 @@ def assess(
 def logits_of(network: Network, examples: Sequence[Example], runtime: Runtime) -> Tensor:
     """(lesions, groups) on the CPU, always computed in float32. `examples` is not empty."""
     return torch.cat(read_out(network, examples, runtime.in_float32(), network)).cpu()
+
+
+def _suiting(network: Network, runtime: Runtime) -> Runtime:
+    return runtime.in_float32() if network.is_small else runtime
+
+
+def _within_memory(network: Network, lesions: int, work: Callable[[int], Result]) -> Result:
+    """Call `work` with how many lesions to take at once, halved for good until it fits."""
+    while True:
+        size = min(lesions, network.most_lesions or lesions)
+        try:
+            return work(size)
+        except (RuntimeError, MemoryError) as error:
+            if size == 1 or not is_out_of_memory(error):
+                raise
+            network.most_lesions = size // 2
+
+
+def _proximal_term(optimiser: torch.optim.Optimizer, mu: float) -> Callable[[], None]:
+    """What adds the gradient of mu / 2 times the squared distance from today's weights."""
+    anchors = [(p, p.detach().clone()) for p in optimiser.param_groups[0]["params"] if mu]
+
+    def pull() -> None:
+        for parameter, anchor in anchors:
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - anchor, alpha=mu)
+
+    return pull
 
 
 def _shuffled_batches(count: int, training: Training) -> Iterator[list[int]]:

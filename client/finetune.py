@@ -1,0 +1,64 @@
+"""`flwr client finetune`: the finished model, adapted to one site's own patients."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from client.approval import approved_study
+from client.folder import COHORT_FOLDER, RUNS_FOLDER
+from client.own_report import worst_cases
+from shared_models.bundle.lesions import cases_for, split_cases
+from shared_models.bundle.model import MODEL_FOLDER, SavedModel
+from shared_models.bundle.scoring import summed_scores
+from shared_models.bundle.unaided import Unaided
+from shared_models.bundle.workbench import Workbench
+from shared_models.errors import InputError
+from shared_models.evaluation.calibration import Calibration
+from shared_models.evaluation.report import write_results
+from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
+from shared_models.preprocess.cache import open_cohort
+from shared_models.study.plan import undistilled
+from shared_models.study.splits import Split
+from shared_models.training.runtime import Runtime
+
+RATE_SHARE = 0.2
+"""Of the learning rate that the federation trained with."""
+
+
+def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results:
+    """Train KDBBN, and I-VISTA's fusion, on the site's training patients; keep the round that is
+    best on its validation patients; and compare before and after on its test patients."""
+    for name in (MODEL_FOLDER, METRICS_FILE, REPORT_FILE):
+        if (out / name).exists():
+            raise InputError(out, f"it already holds {name}", "Give another --out")
+    study, _ = approved_study(folder)
+    if not (source := folder / RUNS_FOLDER / study.run_id / MODEL_FOLDER).exists():
+        raise InputError(
+            folder, "it has no finished model", "Run `flwr client` until the study ends"
+        )
+    cohort, shared = open_cohort(folder / COHORT_FOLDER, study), SavedModel.load(source)
+    cohort.require_complete()
+    bench, splits = Workbench(study, runtime), split_cases(study, cohort.cases, 0)
+    unaided, weights = Unaided(bench, splits), dict(shared.weights)
+    for model in study.models:
+        training = undistilled(bench.jobs, model).training
+        rate = RATE_SHARE * training.learning_rate
+        changes = {"rounds": rounds, "epochs": 1, "learning_rate": rate, "keep": "best"}
+        job, gentle = bench.jobs[model], training.model_copy(update=changes)
+        weights[model] = unaided.train(job, weights[model], weights, gentle)
+    calibration: dict[str, Calibration] = {
+        model: unaided.calibrate(bench.jobs[model], weights)
+        if weights[model].digest != shared.weights[model].digest
+        else shared.calibration[model]
+        for model in study.models
+    }
+    provenance = shared.provenance.model_copy(update={"fine_tuned": True})
+    tuned, scored = SavedModel(study, weights, calibration, provenance), []
+    for model in study.models:
+        cases = cases_for(bench.jobs[model], splits, Split.TEST)
+        before = replace(shared.score(bench, model, cases), name=f"{model}_shared")
+        scored += [before, tuned.score(bench, model, cases)]
+    models = summed_scores(scored, lambda case: cohort)
+    results = Results.of(study, scored_on="this site's test patients", models=models)
+    tuned.save(out / MODEL_FOLDER, results)
+    write_results(study, results, out, worst_cases(scored))
+    return results

@@ -1,0 +1,100 @@
+"""Training without a federation: a site alone, its fine-tuning, or a pooled cohort."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shared_models.bundle.lesions import Splits, cases_for, targets_of
+from shared_models.bundle.scoring import Scored
+from shared_models.bundle.workbench import Frozen, Workbench
+from shared_models.evaluation.calibration import Calibration
+from shared_models.evaluation.counts import LOGIT_EDGES, Counts, histogram
+from shared_models.evaluation.results import Learning, Validation
+from shared_models.exchange.weights import Weights
+from shared_models.study.networks import Training
+from shared_models.study.plan import Job
+from shared_models.study.splits import Split, derive_seed
+from shared_models.training.scaling import measure, starting_arrays
+from shared_models.training.trainer import assess, train_round
+
+
+def validation_histogram(bench: Workbench, job: Job, splits: Splits, weights: Frozen) -> Counts:
+    """What `Calibration.fit` reads. `weights` are those of `job` and of its frozen jobs."""
+    cases = cases_for(job, splits, Split.VALIDATION)
+    logits = bench.logits(job, cases, weights[job.name], weights)
+    if not np.isfinite(logits).all():
+        raise FloatingPointError(f"{job.name} gave a score that is not finite")
+    targets = targets_of(cases, bench.study, job)
+    return histogram(logits, targets, np.ones(len(cases), np.int64), LOGIT_EDGES)
+
+
+@dataclass(frozen=True)
+class Unaided:
+    """Takes a job through the steps that the round loop would, on `splits` alone."""
+
+    bench: Workbench
+    splits: Splits
+
+    def train_and_test(self, job: Job, first: Frozen, name: str) -> Scored:
+        """Train `job`, after its frozen jobs, each from its `first` weights."""
+        results: dict[str, Weights] = {}
+        for part in (*(self.bench.jobs[one] for one in job.frozen), job):
+            weights = first[part.name]
+            if part.scaled:
+                weights = self._scaled(part, weights, results)
+            results[part.name] = self.train(part, weights, results, part.training)
+        cases = cases_for(job, self.splits, Split.TEST)
+        return Scored.by(self.bench, job, cases, results, self.calibrate(job, results), name)
+
+    def train(self, job: Job, weights: Weights, frozen: Frozen, training: Training) -> Weights:
+        """The weights of the round that `training` keeps."""
+        if not training.rounds:
+            return weights
+        bench, counts = self.bench, self._group_counts(job)
+        examples, validation = (
+            bench.examples(job, cases_for(job, self.splits, *wanted), frozen)
+            for wanted in (job.learns_from, [Split.VALIDATION])
+        )
+        network = bench.load(job, weights)
+        learning = Learning(keeps_last=training.keep == "last" or not validation)
+        for step in range(training.rounds + 1):
+            loss, _ = assess(network, validation, bench.runtime)
+            learning.history.append(Validation(loss=loss))
+            if learning.best_round == step:
+                weights = Weights.of(network)
+            if step == training.rounds or (validation and learning.has_stalled(training.patience)):
+                break
+            train_round(
+                network,
+                examples,
+                network.objective(examples, counts, step / training.rounds),
+                training=training,
+                step=step,
+                runtime=bench.runtime,
+                seed=derive_seed(bench.study, "unaided", job.name, step),
+            )
+        return weights
+
+    def calibrate(self, job: Job, weights: Frozen) -> Calibration:
+        """On these validation patients."""
+        counts = self._group_counts(job)
+        return Calibration.fit(
+            self.bench.network(job).trained_shares(counts),
+            counts,
+            validation_histogram(self.bench, job, self.splits, weights),
+            len({case.patient_id for case in self.splits[Split.VALIDATION]}),
+        )
+
+    def _scaled(self, job: Job, weights: Weights, frozen: Frozen) -> Weights:
+        examples = self.bench.examples(job, cases_for(job, self.splits, *job.learns_from), frozen)
+        network = self.bench.load(job, weights)
+        sums = measure(network, examples, self.bench.runtime)
+        return Weights(
+            {**weights.arrays, **starting_arrays(network, sums, self._group_counts(job))}
+        )
+
+    def _group_counts(self, job: Job) -> list[int]:
+        """A group that is missing here counts as one lesion, so that it keeps some probability."""
+        study = self.bench.study
+        targets = targets_of(cases_for(job, self.splits, *job.learns_from), study, job)
+        return [max(1, targets.count(group)) for group in range(len(study.groups(job.kind.model)))]
