@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from server import folder as names
+from server.fetch import catalogue
 from shared_models.options import Device, Precision, Unet, Weights
 from shared_models.terminal import progress_bars, refusals, say
 
@@ -95,6 +96,45 @@ def renew(
     say(f"Renewed the certificate for {setup.renew(folder, host, port).address}.")
     if host or port:
         say(f"Each site must enrol again with {folder / names.INVITATION_FILE}; its keys stay.")
+
+
+@app.command()
+@refusals()
+def fetch(
+    collections: Annotated[
+        list[str], typer.Argument(metavar="COLLECTION...", help=f"Any of {catalogue.NAMES}.")
+    ],
+    folder: Folder = None,
+    public: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Where to put them. Without it: the coordinator's public/."
+        ),
+    ] = None,
+    patients: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only these patients: an id on each line.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At most N patients of each collection.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Accept TCIA's usage policy without being asked.")
+    ] = False,
+    non_commercial: Annotated[
+        bool,
+        typer.Option("--non-commercial", help="State that your use is, as some licences require."),
+    ] = False,
+) -> None:
+    """Download public chest CT from The Cancer Imaging Archive (TCIA), or resume doing so."""
+    from server.fetch import selection, terms, transfer
+
+    public = public or names.find_folder(folder) / names.PUBLIC_FOLDER
+    chosen = selection.select(catalogue.collections_named(collections), patients, limit, say)
+    say(terms.describe(chosen, public))
+    terms.agree(chosen, yes=yes, non_commercial=non_commercial, ask=typer.confirm)
+    with progress_bars() as on_progress:
+        transfer.transfer(chosen, public, on_progress, say)
+    say(f"The scans are in {public}.")
 
 
 @app.command()

@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -21,35 +23,43 @@ class _Found:
     files: set[Path] = field(default_factory=set)
 
 
-def find_scans(folder: Path) -> tuple[Case, ...]:
+def find_scans(folder: Path, *, accounted_for: Set[Path] = frozenset()) -> tuple[Case, ...]:
     """A case for each axial CT series, volume and picture, in the order of their paths.
 
-    Only headers are read here: a damaged scan is refused when it is opened.
+    Only headers are read here: a damaged scan is refused when it is opened. What lies under
+    the absolute folders `accounted_for` is passed over, and the rest may then hold no scan.
     """
     folder = folder.absolute()
     series: dict[str, _Found] = {}
-    loose, dicom_folders = [], set()
+    loose, damaged, dicom_folders = [], [], set()
     paths = sorted(files_under(folder, MAX_POOL_FILES), key=lambda path: path.parent.parts)
     # A folder at a time, so that a large pool's headers are never all in memory.
     for parent, group in groupby(paths, key=lambda path: path.parent):
+        if not accounted_for.isdisjoint((parent, *parent.parents)):
+            continue
         files = list(group)
         loose += [path for path in files if split_name(path)[1] != "DICOM"]
-        for uid, one in survey(files).series.items():
-            file = one.frames[0].file
-            with reading(file.path, "DICOM"):
-                found = series.setdefault(uid, _Found(file.patient_id or parent.name))
+        here = survey(files)
+        if not here.series:
+            damaged += [Path(error.source) for _, error in here.damaged[:1]]
+        for uid, one in here.series.items():
+            file, patient_id = one.frames[0].file, parent.name
+            with suppress(InputError), reading(file.path, "DICOM"):
+                patient_id = file.patient_id or patient_id
+            found = series.setdefault(uid, _Found(patient_id))
             found.files.add(file.path if len({f.file for f in one.frames}) == 1 else parent)
             dicom_folders.add(parent)
     scans: list[tuple[Path, str, str | None]] = [
         (Path(os.path.commonpath(list(found.files))), found.patient_id, uid or None)
         for uid, found in series.items()
     ]
+    scans += [(path, path.parent.name, None) for path in damaged]
     for path in loose:
         name, kind = split_name(path)
         is_thumbnail = kind == "picture" and not dicom_folders.isdisjoint(path.parents)
         if not is_thumbnail:
             scans.append((path, name, None))
-    if not scans:
+    if not scans and not accounted_for:
         raise InputError(
             folder, "it holds no axial CT series, volume or picture", "Unzip the scans into it"
         )

@@ -44,3 +44,11 @@ def test_a_damaged_series_is_found_and_then_refused(ct):
 def test_a_folder_without_scans_is_refused(tmp_path, name, cause):
     with pytest.raises(InputError, match=cause):
         find_scans(tmp_path / name)
+
+
+def test_a_series_with_no_readable_header_is_found_and_then_refused(tmp_path):
+    ex.cut(ex.save(ct_slices()[0], tmp_path / "lost" / "0.dcm"), 420)
+    (case,) = find_scans(tmp_path)
+    assert case.case_id == "lost"
+    with pytest.raises(InputError, match="truncated"):
+        read_lesion(case)
