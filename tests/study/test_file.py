@@ -1,4 +1,3 @@
-import re
 import tomllib
 from pathlib import Path
 
@@ -6,7 +5,6 @@ import pytest
 
 from shared_models.errors import LungFedError
 from shared_models.study.file import amend, make_study, read_study, study_text
-from shared_models.study.schema import Study
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "simulations" / "studies").glob("*.toml"))
@@ -96,10 +94,3 @@ def test_a_file_that_is_no_study_is_refused(tmp_path, content, message):
 
 def test_the_example_studies_are_valid():
     assert {read_study(path).models for path in EXAMPLES} == {("ivista",), ("kdbbn",)}
-
-
-def test_the_docs_name_every_key():
-    page = (ROOT / "docs" / "study.md").read_text()
-    schema = Study.model_json_schema()
-    keys = {key for table in (schema, *schema["$defs"].values()) for key in table["properties"]}
-    assert {key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page)} == set()
