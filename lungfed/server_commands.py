@@ -98,12 +98,10 @@ def renew(
         say(f"Each site must enrol again with {folder / names.INVITATION_FILE}; its keys stay.")
 
 
-@app.command()
+@app.command(epilog=f"Collections: {catalogue.NAMES}.")
 @refusals()
 def fetch(
-    collections: Annotated[
-        list[str], typer.Argument(metavar="COLLECTION...", help=f"Any of {catalogue.NAMES}.")
-    ],
+    collections: Annotated[list[str], typer.Argument(metavar="COLLECTION...")],
     folder: Folder = None,
     public: Annotated[
         Path | None,
