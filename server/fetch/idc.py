@@ -16,6 +16,8 @@ from shared_models.errors import InputError
 from shared_models.preprocess.extras import import_extra
 
 MAX_LOG_RECORDS = 100
+# The copying program quotes the command that failed, if it came that far.
+S5CMD_ERROR = re.compile(r'^ERROR (".*?": )?(?P<cause>.+)', re.MULTILINE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +108,8 @@ def download(uids: Sequence[str], folder: Path, *, dry_run: bool = False) -> str
         cause = f"{error.disk_space_needed} are needed, and {error.disk_space_available} are free"
         fix = "Free some space, lower --limit, or give --public a folder on another disk"
         raise InputError(folder, cause, fix) from error
-    lines = (line for record in errors.buffer for line in record.getMessage().splitlines())
-    return next((line.partition('": ')[2] for line in lines if line.startswith("ERROR")), "")
+    found = S5CMD_ERROR.search("\n".join(record.getMessage() for record in errors.buffer))
+    return found["cause"] if found else ""
 
 
 def _library() -> Any:
