@@ -1,4 +1,4 @@
-"""LungFed's commands and Python API: `lungfed.load(folder).predict(sheet)`."""
+"""LungFed's commands and Python API: `lungfed.load(folder).predict(sheet_or_scan)`."""
 
 from os import PathLike
 from typing import TYPE_CHECKING

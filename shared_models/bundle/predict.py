@@ -1,69 +1,157 @@
-"""Scoring a cases sheet with a saved model."""
+"""Scoring a sheet or a scan with a saved model, and explaining each case."""
 
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from shared_models.bundle.model import SavedModel
 from shared_models.bundle.networks import usable
 from shared_models.bundle.scoring import Scored, probability_rows, write_predictions
 from shared_models.bundle.workbench import Workbench
-from shared_models.ct.sheet import read_sheet
+from shared_models.ct.case import Case
+from shared_models.ct.selection import Selection
+from shared_models.errors import InputError
 from shared_models.evaluation.metrics import summarise
 from shared_models.evaluation.report import write_results
-from shared_models.evaluation.results import Results
+from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
+from shared_models.explain.evidence import Evidence, radiomics
+from shared_models.explain.findings import CASES_FOLDER, INDEX_PAGE, Findings
+from shared_models.explain.index import write_pages
+from shared_models.explain.unlike import unlike_training
 from shared_models.preprocess.batch import prepare_cases
+from shared_models.preprocess.cache import Cohort, PreparedCase
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, silent
 from shared_models.training.runtime import Runtime
 
 PREDICTIONS_FILE = "predictions.csv"
+Probabilities = dict[str, dict[str, float | None]]
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """What a model says of a sheet."""
+    """What a model says of a sheet or a scan."""
 
     study: Study
-    probabilities: dict[str, dict[str, float | None]]
+    probabilities: Probabilities
     """By case id and `MODEL_GROUP`. None where I-VISTA has no mask to read."""
+    flags: dict[str, list[str]]
+    """By case id: the ways in which it is unlike the training data."""
     results: Results | None
     """If any row has a label."""
+    problems: dict[str, list[str]] = field(default_factory=dict)
+    """For each case that lacks a page, a picture or an export, why."""
 
     def write(self, folder: Path) -> None:
         """`predictions.csv` and, given labels, `metrics.json` and `report.html`."""
-        write_predictions(folder / PREDICTIONS_FILE, self.probabilities, self.study)
+        rows: dict[str, dict[str, Any]] = {
+            case_id: {**row, "flags": " ".join(self.flags[case_id])}
+            for case_id, row in self.probabilities.items()
+        }
+        write_predictions(folder / PREDICTIONS_FILE, rows, self.study)
         if self.results:
             write_results(self.results, folder)
 
 
 def predict(
     model: SavedModel,
-    sheet: Path,
+    selection: Selection,
     *,
     runtime: Runtime,
+    out: Path | None = None,
+    pages: bool = True,
     unet: Path | None = None,
     on_progress: OnProgress = silent,
 ) -> Predictions:
-    """Score every row that isn't excluded, or refuse the sheet and name each bad row."""
+    """Score every row that isn't excluded, or refuse the sheet and name each bad row.
+
+    Given `out`, write the scores there, and only then the `pages` and high-risk areas.
+    """
+    if out:
+        _check_unused(out, pages=pages)
     study = model.study
-    rows = read_sheet(sheet, study.labels, need_labels=False)
-    bench = Workbench(study, runtime)
-    scored = []
+    sheet, bench = selection.read(study.labels), Workbench(study, runtime)
     with tempfile.TemporaryDirectory(prefix="lungfed-") as cache:
-        cohort = prepare_cases(rows, study, Path(cache), unet=unet, on_progress=on_progress)
+        cohort = prepare_cases(sheet, study, Path(cache), unet=unet, on_progress=on_progress)
+        if not selection.is_sheet and cohort.refused and (error := cohort.refused[0].error):
+            raise error
         cohort.require_complete()
-        for name in study.models:
-            job = bench.jobs[name]
-            cases = usable(cohort.cases, job)
-            logits = bench.logits(job, cases, model.weights[job.kind], model.weights)
-            scored.append(Scored(study, job, cases, logits))
+        found = score(model, bench, cohort, selection.source.name)
+        if out:
+            found.write(out)
+        if not (out and pages):
+            return found
+        rows, findings = {case.case_id: case for case in sheet.cases}, []
+        for one in explain(model, bench, cohort.cases, rows, found):
+            findings.append(one)
+            on_progress("Making heat maps", len(findings), len(cohort.cases))
+        links = [PREDICTIONS_FILE, REPORT_FILE] if found.results else [PREDICTIONS_FILE]
+        problems = write_pages(out, study, findings, links=links, on_progress=on_progress)
+    return replace(found, problems=problems)
+
+
+def score(model: SavedModel, bench: Workbench, cohort: Cohort, source: str) -> Predictions:
+    """Run each model on the cases that it can read. `source` names them in the report."""
+    study, scored = model.study, []
+    for name in study.models:
+        job = bench.jobs[name]
+        cases = usable(cohort.cases, job)
+        logits = bench.logits(job, cases, model.weights[job.kind], model.weights)
+        scored.append(Scored(study, job, cases, logits))
     results = None
     if any(case.label for case in cohort.cases):
         models = {
             name: summarise(list(study.groups(name)), **one.counts(cohort))
             for name, one in zip(study.models, scored, strict=True)
         }
-        results = Results.of(study, scored_on=f"the labelled rows of {sheet.name}", models=models)
-    case_ids = [case.case_id for case in cohort.cases]
-    return Predictions(study, probability_rows(case_ids, scored), results)
+        results = Results.of(study, scored_on=f"the labelled rows of {source}", models=models)
+    flags = {
+        case.case_id: unlike_training(filter(None, [radiomics(model, case)]))
+        for case in cohort.cases
+    }
+    return Predictions(study, probability_rows(list(flags), scored), flags, results)
+
+
+def explain(
+    model: SavedModel,
+    bench: Workbench,
+    cases: Sequence[PreparedCase],
+    rows: Mapping[str, Case],
+    found: Predictions,
+) -> Iterator[Findings]:
+    """Each case's findings. Its activations are stored beside its cached inputs."""
+    evidence = Evidence(model, bench)
+    for number, case in enumerate(cases, start=1):
+        findings = Findings(
+            number=number,
+            case=rows[case.case_id],
+            probabilities=_by_model(model.study, found.probabilities[case.case_id]),
+            flags=found.flags[case.case_id],
+            radiomics=radiomics(model, case),
+        )
+        if "ivista" in findings.probabilities:
+            findings = replace(findings, patch_shares=evidence.patch_shares(case))
+        if groups := findings.probabilities.get("kdbbn"):
+            file = case.file.with_suffix(".activations")
+            evidence.activations(case, list(groups).index(findings.answer("kdbbn"))).write(file)
+            findings = replace(findings, activations=file)
+        yield findings
+
+
+def _by_model(study: Study, row: Mapping[str, float | None]) -> dict[str, dict[str, float]]:
+    models = {
+        name: {g: p for g in study.groups(name) if (p := row[f"{name}_{g}"]) is not None}
+        for name in study.models
+    }
+    return {name: groups for name, groups in models.items() if groups}
+
+
+def _check_unused(out: Path, *, pages: bool) -> None:
+    names = (PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE, *(INDEX_PAGE, CASES_FOLDER) * pages)
+    for name in names:
+        if (out / name).exists():
+            raise InputError(out, f"it already holds {name}", "Give another --out")
+    if out.exists() and not out.is_dir():
+        raise InputError(out, "it is not a folder", "Give another --out")

@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from shared_models.ct.dicom_frames import PlacedFrame
 
 # A missing slice doubles a step, and a change of spacing lasts for four steps or more.
 GAP_RATIO = 1.75
@@ -40,6 +44,8 @@ class Scan:
     """The DICOM PatientID. Like the two UIDs, it must never be stored."""
     series_uid: str | None = field(default=None, repr=False)
     frame_of_reference_uid: str | None = field(default=None, repr=False)
+    dicom_frames: Sequence["PlacedFrame"] = field(default=(), repr=False)
+    """Where each slice is stored, if the scan is DICOM."""
 
     @cached_property
     def normal(self) -> NDArray[np.float64]:

@@ -20,10 +20,11 @@ from shared_models.storage import write_atomically
 MAX_SHEAR_MM = 1e-3
 
 
-def write_nifti(scan: Scan, volume: NDArray[Any], path: Path) -> None:
+def write_nifti(scan: Scan, volume: NDArray[Any], path: Path, *, note: str = "") -> None:
     """Save a (z, y, x) array where `scan` lies in the patient.
 
     NIfTI has one slice spacing, so an uneven scan is saved at its finest, from the nearest slices.
+    `note` is ASCII, and its first 80 characters go into the header.
     """
     if volume.shape != scan.shape:
         raise ValueError(f"an array of {volume.shape} is not on a grid of {scan.shape}")
@@ -46,6 +47,7 @@ def write_nifti(scan: Scan, volume: NDArray[Any], path: Path) -> None:
     if np.linalg.norm(np.cross(step_mm, scan.normal)) < MAX_SHEAR_MM:
         image.set_qform(image.affine, "scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = note
     content = image.to_bytes()
     try:
         zipped = path.suffix.lower() == ".gz"
