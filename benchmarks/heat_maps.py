@@ -60,8 +60,7 @@ def main(model: Path, patients_per_site: int = 100) -> None:
         cohort = prepare_cases(sheet, study, Path(folder, "cache"))
         cohort.require_complete()
         scores = score(saved, bench, cohort, "phantoms")
-        rows = {case.case_id: case for case in sheet.cases}
-        for findings in explain(saved, bench, cohort.cases, rows, scores):
+        for findings in explain(saved, bench, sheet, cohort, scores):
             for target, hit in hits(findings).items():
                 found[target, "all"].append(hit)
                 found[target, f"called {findings.answer('kdbbn')}"].append(hit)

@@ -1,7 +1,7 @@
 """Scoring a sheet or a scan with a saved model, and explaining each case."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ from shared_models.bundle.model import SavedModel
 from shared_models.bundle.networks import usable
 from shared_models.bundle.scoring import Scored, probability_rows, write_predictions
 from shared_models.bundle.workbench import Workbench
-from shared_models.ct.case import Case
 from shared_models.ct.selection import Selection
+from shared_models.ct.sheet import Sheet
 from shared_models.errors import InputError
 from shared_models.evaluation.metrics import summarise
 from shared_models.evaluation.report import write_results
@@ -21,7 +21,7 @@ from shared_models.explain.findings import CASES_FOLDER, INDEX_PAGE, Findings
 from shared_models.explain.index import write_pages
 from shared_models.explain.unlike import unlike_training
 from shared_models.preprocess.batch import prepare_cases
-from shared_models.preprocess.cache import Cohort, PreparedCase
+from shared_models.preprocess.cache import Cohort
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, silent
 from shared_models.training.runtime import Runtime
@@ -83,10 +83,7 @@ def predict(
             found.write(out)
         if not (out and pages):
             return found
-        rows, findings = {case.case_id: case for case in sheet.cases}, []
-        for one in explain(model, bench, cohort.cases, rows, found):
-            findings.append(one)
-            on_progress("Making heat maps", len(findings), len(cohort.cases))
+        findings = explain(model, bench, sheet, cohort, found, on_progress)
         links = [PREDICTIONS_FILE, REPORT_FILE] if found.results else [PREDICTIONS_FILE]
         problems = write_pages(out, study, findings, links=links, on_progress=on_progress)
     return replace(found, problems=problems)
@@ -117,13 +114,15 @@ def score(model: SavedModel, bench: Workbench, cohort: Cohort, source: str) -> P
 def explain(
     model: SavedModel,
     bench: Workbench,
-    cases: Sequence[PreparedCase],
-    rows: Mapping[str, Case],
+    sheet: Sheet,
+    cohort: Cohort,
     found: Predictions,
-) -> Iterator[Findings]:
+    on_progress: OnProgress = silent,
+) -> list[Findings]:
     """Each case's findings. Its activations are stored beside its cached inputs."""
-    evidence = Evidence(model, bench)
-    for number, case in enumerate(cases, start=1):
+    evidence, rows = Evidence(model, bench), {case.case_id: case for case in sheet.cases}
+    explained = []
+    for number, case in enumerate(cohort.cases, start=1):
         findings = Findings(
             number=number,
             case=rows[case.case_id],
@@ -137,7 +136,9 @@ def explain(
             file = case.file.with_suffix(".activations")
             evidence.activations(case, list(groups).index(findings.answer("kdbbn"))).write(file)
             findings = replace(findings, activations=file)
-        yield findings
+        explained.append(findings)
+        on_progress("Explaining cases", number, len(cohort.cases))
+    return explained
 
 
 def _by_model(study: Study, row: Mapping[str, float | None]) -> dict[str, dict[str, float]]:

@@ -52,6 +52,7 @@ class Selection:
                 "Give --mask FILE, or its slices, as in --slices '41 to 45'. "
                 "If it is a sheet, end its name in .csv or .xlsx",
             )
+        name = name.encode(errors="replace").decode()  # A file's name need not be Unicode.
         return Case(
             case_id=name,
             patient_id=name,

@@ -13,7 +13,7 @@ from shared_models.preprocess.boxes import Box, PixelMm, resize, resize_mask
 from shared_models.preprocess.slices import Slices
 
 TILE_PX = 160
-MASK_COLOUR, LUNG_COLOUR, AREA_COLOUR = "#ff5a14", "#14a0ff", "#3cff78"
+MASK_COLOUR, LUNG_COLOUR, AREA_COLOUR = "#ff5a14", "#14a0ff", "#00c850"
 HEAT_COLOURS = ((40, 10, 120), (200, 40, 130), (255, 235, 60))
 """From the coldest to the hottest."""
 HEAT_OPACITY = 0.55

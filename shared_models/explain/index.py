@@ -31,6 +31,7 @@ def write_pages(
         by_scan[findings.case.image, findings.case.series].append(findings)
     outcomes: dict[int, Outcome] = {}
     work = partial(write_cases, study, folder.resolve() / CASES_FOLDER)
+    on_progress("Drawing pages", 0, len(cases))
     with closing(run_jobs(work, by_scan.values(), workers)) as results:
         for job, made in results:
             for at, findings in enumerate(job):

@@ -1,0 +1,47 @@
+"""A saved model that has learnt nothing, and a few phantoms to give it."""
+
+import csv
+from pathlib import Path
+
+from shared_models.bundle.model import SavedModel, saved_jobs
+from shared_models.bundle.networks import build_network
+from shared_models.exchange.weights import Weights
+from shared_models.study.file import make_study
+from shared_models.study.plan import Kind, plan
+from simulations.phantoms import write_phantoms
+from tests.made_up import CPU
+
+STUDY = {"recipe": "demo", "preprocess": {"cae_size": 32, "extract_slices": 2}}
+
+
+def untrained_model(**stated):
+    """KDBBN always answers with its last group. Only a mean density over 600 HU is far."""
+    study = make_study(STUDY | stated)
+    with CPU.seeded(0):
+        arrays = {
+            kind: dict(Weights.of(build_network(study, plan(study)[name])).arrays)
+            for kind, name in saved_jobs(study).items()
+        }
+    arrays[Kind.KDBBN]["head.bias"][-1] = 5
+    arrays[Kind.RADIOMICS]["sd"][:] = 1e6
+    arrays[Kind.RADIOMICS]["mean"][0], arrays[Kind.RADIOMICS]["sd"][0] = -600, 200
+    return SavedModel(study, {kind: Weights(own) for kind, own in arrays.items()})
+
+
+def phantom_rows(folder):
+    """A lesion from each scanner, the last stored with flipped axes. Paths are absolute."""
+    sheet = write_phantoms(folder, patients_per_site=1, public_patients=0).cases
+    return [row | {k: folder / row[k] for k in ("image", "mask")} for row in read_rows(sheet)]
+
+
+def read_rows(path: Path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path: Path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, dict.fromkeys(key for row in rows for key in row))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
