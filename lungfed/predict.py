@@ -47,7 +47,7 @@ def predict(
     unet: Unet = None,
     device: Device = "auto",
 ) -> None:
-    """Score and explain each case with a trained model. Given labels, also write a report."""
+    """Score and explain a sheet of cases, or a single scan. Given labels, also write a report."""
     from shared_models.bundle import predict as prediction
     from shared_models.bundle.model import SavedModel
     from shared_models.ct.selection import Selection

@@ -107,7 +107,8 @@ def _stand_ins(scan: Scan, frames: Sequence[PlacedFrame], header: Dataset) -> li
     }
     stand_ins = [Dataset() for _ in frames]
     for stand_in, frame in zip(stand_ins, frames, strict=True):
-        stand_in.update(shared)
+        for keyword, value in shared.items():
+            setattr(stand_in, keyword, value)
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):
             stand_in.add(header[keyword])
         stand_in.SOPInstanceUID = generate_uid()
