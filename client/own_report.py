@@ -16,7 +16,9 @@ from shared_models.bundle.model import MODEL_FOLDER, SavedModel
 from shared_models.bundle.scoring import (
     Row,
     Scored,
+    assigned_rows,
     prediction_rows,
+    probability_rows,
     summed_scores,
     write_predictions,
 )
@@ -46,7 +48,8 @@ def write_own_report(folder: Path, study: Study, cohort: Cohort) -> Path:
     repeats: dict[int, dict[str, Row]] = {}
     for fold, tested in folds.items():
         case_ids = [case.case_id for case in split_cases(study, cohort.cases, fold)[Split.TEST]]
-        repeats.setdefault(fold // study.split.folds, {}).update(prediction_rows(case_ids, tested))
+        rows = prediction_rows(probability_rows(case_ids, tested), assigned_rows(case_ids, tested))
+        repeats.setdefault(fold // study.split.folds, {}).update(rows)
     for repeat, rows in repeats.items():
         name = f"test_predictions_{repeat + 1}.csv" if repeat else "test_predictions.csv"
         write_predictions(run / name, rows, study)

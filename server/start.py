@@ -10,7 +10,7 @@ from server.app import make_server_app, open_run
 from server.flower_adapter import FLEET_PATHS, SuperLink
 from server.link import say_farewell
 from server.outputs import results_of
-from server.pool import prepare_pool
+from server.pool import prepare_pool, public_credits
 from server.port import gate, listening
 from server.public_jobs import check_pool, needs_pool
 from server.roster import issued_study, study_to_run
@@ -98,6 +98,9 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
             say=say,
             on_wait=watch,
             on_step=watch.stepped,
+            credits=public_credits(options.public or folder / names.PUBLIC_FOLDER)
+            if pool.cases
+            else (),
         )
         try:
             grid.run_app(app)

@@ -15,6 +15,7 @@ from client.site import Site
 from server.app import make_server_app
 from server.flower_adapter import ProcessGrid
 from server.link import SiteError
+from server.pool import public_credits
 from server.state import RunState
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import InputError, LungFedError
@@ -107,6 +108,7 @@ def run_locally(
         folder=setup.out,
         on_progress=on_progress,
         say=say,
+        credits=public_credits(prepared.public) if prepared.public else (),
         finish=lambda results: with_pooled(results, bench, state, prepared.cohorts, on_progress),
     )
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from shared_models.errors import InputError
-from shared_models.evaluation.credits import Credit
+from shared_models.evaluation.credits import TCIA_POLICY, Credit
 from shared_models.storage import read_json, write_json
 
 MANIFEST_FILE = "lungfed-manifest.json"
@@ -18,7 +18,7 @@ DICOM_FILES = "*.dcm"
 USAGE_POLICY = (
     "TCIA's data usage policy binds you and anyone to whom you pass these data: never try to "
     "identify or contact a participant, and cite each data set with its DOI wherever you use it. "
-    "https://www.cancerimagingarchive.net/data-usage-policies-and-restrictions/"
+    f"{TCIA_POLICY}"
 )
 
 

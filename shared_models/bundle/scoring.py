@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,9 @@ from shared_models.study.plan import Job
 from shared_models.study.schema import Study
 from shared_models.study.splits import derive_seed
 
+Cell = TypeVar("Cell")
 Row = dict[str, float | str | None]
+Probabilities = dict[str, dict[str, float | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,23 +120,31 @@ def summed_scores(
     return {name: summarise(groups[name], **counts) for name, counts in totals.items()}
 
 
-def probability_rows(
-    case_ids: Sequence[str], scored: Sequence[Scored]
-) -> dict[str, dict[str, float | None]]:
+def probability_rows(case_ids: Sequence[str], scored: Sequence[Scored]) -> Probabilities:
     """By case id and column. None where a model can't read the case."""
-    columns = {name: column for one in scored for name, column in one.probabilities().items()}
-    return {
-        case_id: {name: column.get(case_id) for name, column in columns.items()}
-        for case_id in case_ids
-    }
+    return _by_case(case_ids, {k: v for one in scored for k, v in one.probabilities().items()})
 
 
-def prediction_rows(case_ids: Sequence[str], scored: Sequence[Scored]) -> dict[str, Row]:
-    """`probability_rows`, and then each model's `assigned_MODEL`."""
-    assigned = {f"assigned_{one.name}": one.assigned() for one in scored}
+def assigned_rows(
+    case_ids: Sequence[str], scored: Sequence[Scored]
+) -> dict[str, dict[str, str | None]]:
+    """By case id and model."""
+    return _by_case(case_ids, {one.name: one.assigned() for one in scored})
+
+
+def _by_case(
+    case_ids: Sequence[str], columns: Mapping[str, Mapping[str, Cell]]
+) -> dict[str, dict[str, Cell | None]]:
+    return {key: {name: column.get(key) for name, column in columns.items()} for key in case_ids}
+
+
+def prediction_rows(
+    probabilities: Probabilities, assigned: Mapping[str, Mapping[str, str | None]]
+) -> dict[str, Row]:
+    """Each case's probabilities, and then each model's `assigned_MODEL`."""
     return {
-        case_id: {**row, **{name: column.get(case_id) for name, column in assigned.items()}}
-        for case_id, row in probability_rows(case_ids, scored).items()
+        case_id: {**row, **{f"assigned_{name}": group for name, group in assigned[case_id].items()}}
+        for case_id, row in probabilities.items()
     }
 
 

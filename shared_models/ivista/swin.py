@@ -29,6 +29,7 @@ class SwinBranch(Branch):
             settings.backbone, pretrained, settings.stride, img_size=canvas, window_size=window
         )
         self.dropout = nn.Dropout(settings.dropout)
+        self.add_scaling(self.backbone.num_features)  # Set only by `Workbench.load_whole`.
         self.add_head(self.backbone.num_features, groups)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:

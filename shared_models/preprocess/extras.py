@@ -15,6 +15,6 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
             return importlib.import_module(module)
     except ImportError as error:
         raise LungFedError(
-            f"This study needs the `{extra}` extra ({error}). "
+            f"This needs the `{extra}` extra ({error}). "
             f'In the LungFed folder, run: pip install ".[{extra}]"'
         ) from error

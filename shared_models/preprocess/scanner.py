@@ -8,9 +8,9 @@ UNKNOWN = "not recorded"
 # Each with the most that it holds. Spacings are computed from positions, and so are a little off.
 SPACINGS_MM = {
     "up to 1 mm": 1.05,
-    "to 1.5 mm": 1.55,
-    "to 3 mm": 3.05,
-    "to 5 mm": 5.05,
+    "1 to 1.5 mm": 1.55,
+    "1.5 to 3 mm": 3.05,
+    "3 to 5 mm": 5.05,
     "over 5 mm": math.inf,
 }
 MAKER_PATTERNS = {
