@@ -44,7 +44,7 @@ def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results
         rate = RATE_SHARE * training.learning_rate
         changes = {"rounds": rounds, "epochs": 1, "learning_rate": rate, "keep": "best"}
         job, gentle = bench.jobs[model], training.model_copy(update=changes)
-        weights[model] = unaided.train(job, weights[model], weights, gentle)
+        weights[model], _ = unaided.train(job, weights[model], weights, gentle)
     calibration: dict[str, Calibration] = {
         model: unaided.calibrate(bench.jobs[model], weights)
         if weights[model].digest != shared.weights[model].digest

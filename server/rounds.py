@@ -80,6 +80,8 @@ class RoundLoop:
         for job in ready:
             if job.starts_from and job.name not in self._record.jobs:
                 state.begin(job, state.result(job.starts_from))
+            if job.mixed and not self._record.jobs[job.name].set_up:
+                state.mix(job)
         return ready
 
     def _work_on(self, ready: Sequence[Job]) -> None:
@@ -88,7 +90,7 @@ class RoundLoop:
             progress = self._record.jobs[job.name]
             if job.at_server:
                 return run_at_server(job, state, self._bench, self._pool, self._show)
-            if needs_public_scaling(study, job) and not progress.scaled:
+            if needs_public_scaling(study, job) and not progress.set_up:
                 return scale_on_pool(job, state, self._bench, self._pool)
             # Under differential privacy nothing is validated, and the last weights are the result.
             if study.is_private and progress.step == job.training.rounds:
@@ -142,7 +144,7 @@ class RoundLoop:
         for job in jobs:
             progress, rounds = self._record.jobs[job.name], job.training.rounds
             action: Action = "train" if progress.step < rounds else "validate"
-            if job.scaled and not progress.scaled:
+            if job.scaled and not progress.set_up:
                 action = "measure"
             tasks.append(self._task(job, action, progress.step, progress.current))
             if action == "train" and progress.step == 0:

@@ -1,5 +1,6 @@
 """The round loop's whole state, as one value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -15,10 +16,11 @@ from shared_models.evaluation.credits import Credit, Provenance
 from shared_models.evaluation.metrics import Scores
 from shared_models.evaluation.results import Fold, Learning, Period, Traffic
 from shared_models.exchange.weights import Floats, Weights
+from shared_models.ivista.fusion import BRANCHES, starting_mix
 from shared_models.preprocess.scanner import UNKNOWN
 from shared_models.study.plan import Job, Stage, plan
 from shared_models.study.schema import Study
-from shared_models.study.splits import derive_seed
+from shared_models.study.splits import Split, derive_seed
 from shared_models.training.backbones import Pretrained
 from shared_models.training.network import Network
 from shared_models.training.runtime import Runtime
@@ -37,8 +39,8 @@ class JobState(BaseModel):
     learning: Learning = Learning()
     step: int = 0
     """The rounds that `current` has been trained for."""
-    scaled: bool = False
-    """Whether its features have been given their mean and standard deviation."""
+    set_up: bool = False
+    """Whether it has been given its scaling, or its mix."""
     done: bool = False
 
 
@@ -133,9 +135,16 @@ class RunState:
 
     def scale(self, job: Job, network: Network, sums: NDArray[np.float64]) -> None:
         """Set how a job that hasn't started yet standardises its features."""
-        arrays = starting_arrays(network, sums, group_counts(self.record.census, job))
+        self._set_up(job, starting_arrays(network, sums, group_counts(self.record.census, job)))
+
+    def mix(self, job: Job) -> None:
+        """Weigh the branches of a fusion that hasn't started yet."""
+        losses = {name: self.record.jobs[name].learning.best_loss for name in BRANCHES}
+        self._set_up(job, starting_mix(losses, self.record.census.patients[Split.VALIDATION]))
+
+    def _set_up(self, job: Job, arrays: Mapping[str, Floats]) -> None:
         self.begin(job, Weights({**self.result(job.name).arrays, **arrays}))
-        self.record.jobs[job.name].scaled = True
+        self.record.jobs[job.name].set_up = True
 
     def hold(self, weights: Weights) -> str:
         """Keep weights for as long as the record names the digest that this returns."""

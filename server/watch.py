@@ -46,7 +46,7 @@ def _longest_chain(study: Study, begun: Mapping[str, JobState]) -> int:
         progress = begun.get(name) or JobState(current="", best="")
         own = job.training.rounds - progress.step
         if not study.is_private:
-            own += 1 + (job.scaled and not progress.scaled)
+            own += 1 + (job.scaled and not progress.set_up)
         waits = job.at_server or job.fixed or progress.done
         ends[name] = (0 if waits else own) + max((ends[need] for need in job.needs), default=0)
     return max(ends.values())

@@ -10,11 +10,15 @@ from safetensors.numpy import save_file
 from client.site import Site
 from server.app import make_server_app, open_run
 from server.state import RunState
+from shared_models.bundle.scoring import Scored
+from shared_models.bundle.workbench import Workbench
+from shared_models.evaluation.calibration import Calibration
 from shared_models.exchange.masking import Masks
 from shared_models.preprocess.cache import Cohort, PreparedCase
 from shared_models.preprocess.radiomics import feature_names
 from shared_models.study.file import amend, make_study
-from shared_models.study.schema import Member, Study
+from shared_models.study.plan import plan
+from shared_models.study.schema import Member
 from shared_models.training.backbones import Pretrained
 from shared_models.training.runtime import Runtime
 from shared_models.trust.keys import public_text
@@ -68,6 +72,7 @@ def make_cases(folder, study, prefix, patients, *, labels=None, seed=0):
                 "patch_masks": images(slices, sizes.patch_size, sizes.patch_size),
                 "lung_slices": images(slices, sizes.cae_size, sizes.cae_size),
                 "radiomics": 100 + 10 * rng.normal(level / 4, size=len(feature_names(sizes))),
+                "log_diameter": np.array([2 + level / 4 + 0.3 * rng.normal()]),
                 "extracts": images(min(slices, 2), 6, sizes.extract_size, sizes.extract_size),
             }
             case_id = f"{prefix}{number}-{lesion}"
@@ -97,19 +102,22 @@ def make_cohorts(folder, study, patients=40):
 
 @dataclass
 class Federation:
-    study: Study
+    bench: Workbench
     state: RunState
     sites: list[Site]
     public: Cohort
     folder: Path
 
+    @property
+    def study(self):
+        return self.bench.study
+
     def run(self, clients=None, **options):
         server = make_server_app(
-            study=self.study,
+            bench=self.bench,
             state=self.state,
             public=self.public,
             folder=self.folder,
-            runtime=CPU,
             **options,
         )
         LocalGrid(clients or [client_app_of(site) for site in self.sites]).run_app(server)
@@ -121,9 +129,15 @@ class Federation:
 
 def federation(folder, study, cohorts, public=None):
     folders = {name: folder / "sites" / name for name in cohorts}
-    study, sites = simulated_sites(study, cohorts, folders, CPU)
-    state = open_run(study, folder, PUBLISHED)
-    return Federation(study, state, sites, public or Cohort(cases=()), folder)
+    bench, sites = simulated_sites(study, cohorts, folders, CPU)
+    state = open_run(bench.study, folder, PUBLISHED)
+    return Federation(bench, state, sites, public or Cohort(cases=()), folder)
+
+
+def scored_as(study, cases, logits):
+    """KDBBN's scores, with a calibration that changes nothing."""
+    plain = Calibration.fit([1 / 3] * 3, [1] * 3)
+    return Scored(study, "kdbbn", plan(study)["kdbbn"], cases, logits, plain)
 
 
 def masked_roster(count):

@@ -11,6 +11,7 @@ from shared_models.evaluation.calibration import Calibration
 from shared_models.evaluation.counts import LOGIT_EDGES, Counts, histogram
 from shared_models.evaluation.results import Learning, Validation
 from shared_models.exchange.weights import Weights
+from shared_models.ivista.fusion import starting_mix
 from shared_models.study.networks import Training
 from shared_models.study.plan import Job
 from shared_models.study.splits import Split, derive_seed
@@ -38,18 +39,23 @@ class Unaided:
     def train_and_test(self, job: Job, first: Frozen, name: str) -> Scored:
         """Train `job`, after its frozen jobs, each from its `first` weights."""
         results: dict[str, Weights] = {}
+        losses: dict[str, float] = {}
         for part in (*(self.bench.jobs[one] for one in job.frozen), job):
             weights = first[part.name]
             if part.scaled:
                 weights = self._scaled(part, weights, results)
-            results[part.name] = self.train(part, weights, results, part.training)
+            if part.mixed:
+                weights = Weights({**weights.arrays, **starting_mix(losses, self._validators)})
+            if not part.fixed:
+                weights, losses[part.name] = self.train(part, weights, results, part.training)
+            results[part.name] = weights
         cases = cases_for(job, self.splits, Split.TEST)
         return Scored.by(self.bench, job, cases, results, self.calibrate(job, results), name)
 
-    def train(self, job: Job, weights: Weights, frozen: Frozen, training: Training) -> Weights:
-        """The weights of the round that `training` keeps."""
-        if not training.rounds:
-            return weights
+    def train(
+        self, job: Job, weights: Weights, frozen: Frozen, training: Training
+    ) -> tuple[Weights, float]:
+        """The weights of the round that `training` keeps, and their validation loss."""
         bench, counts = self.bench, self._group_counts(job)
         examples, validation = (
             bench.examples(job, cases_for(job, self.splits, *wanted), frozen)
@@ -59,7 +65,7 @@ class Unaided:
         learning = Learning(keeps_last=training.keep == "last" or not validation)
         for step in range(training.rounds + 1):
             loss, _ = assess(network, validation, bench.runtime)
-            learning.history.append(Validation(loss=loss))
+            learning.history.append(Validation(loss=loss / max(1, len(validation))))
             if learning.best_round == step:
                 weights = Weights.of(network)
             if step == training.rounds or (validation and learning.has_stalled(training.patience)):
@@ -73,7 +79,7 @@ class Unaided:
                 runtime=bench.runtime,
                 seed=derive_seed(bench.study, "unaided", job.name, step),
             )
-        return weights
+        return weights, learning.best_loss
 
     def calibrate(self, job: Job, weights: Frozen) -> Calibration:
         """On these validation patients."""
@@ -82,8 +88,12 @@ class Unaided:
             self.bench.network(job).trained_shares(counts),
             counts,
             validation_histogram(self.bench, job, self.splits, weights),
-            len({case.patient_id for case in self.splits[Split.VALIDATION]}),
+            self._validators,
         )
+
+    @property
+    def _validators(self) -> int:
+        return len({case.patient_id for case in self.splits[Split.VALIDATION]})
 
     def _scaled(self, job: Job, weights: Weights, frozen: Frozen) -> Weights:
         examples = self.bench.examples(job, cases_for(job, self.splits, *job.learns_from), frozen)

@@ -10,10 +10,11 @@ from scipy.special import logit, logsumexp, softmax
 Counts = NDArray[np.int64]
 
 REPLICATES = 200
-BINS = 1024
-# Even in asinh(logit): 0.008 wide at a probability of one half, 0.08 wide at 0.99995.
+BINS, REPLICATE_BINS = 8192, 512
+# Even in asinh(logit): 0.001 wide at a probability of one half, 0.01 wide at 0.99995.
 _HALF_STEPS = np.sinh(np.linspace(-np.arcsinh(30), np.arcsinh(30), 2 * BINS + 1))
 LOGIT_EDGES, LOGIT_CENTRES = _HALF_STEPS[2:-2:2], _HALF_STEPS[1::2]
+REPLICATE_EDGES = LOGIT_EDGES[BINS // REPLICATE_BINS - 1 :: BINS // REPLICATE_BINS]
 # Under differential privacy every bin gets noise, so there are few: fifths of probability.
 COARSE_EDGES = logit([0.2, 0.4, 0.6, 0.8])
 BRIER_UNIT = 1e-5
@@ -30,9 +31,13 @@ def histogram_shape(groups: int, edges: NDArray[np.float64] = LOGIT_EDGES) -> tu
 
 
 def count_shapes(groups: int) -> dict[str, tuple[int, ...]]:
-    """Of `score_counts`. The first axis is the sample and then its replicates."""
-    shapes = {"confusion": (groups, groups), "histogram": histogram_shape(groups), "brier": ()}
-    return {name: (1 + REPLICATES, *shape) for name, shape in shapes.items()}
+    """Of `score_counts`. Confusion and Brier have the sample first, and then its replicates."""
+    return {
+        "confusion": (1 + REPLICATES, groups, groups),
+        "histogram": histogram_shape(groups),
+        "replicates": (REPLICATES, *histogram_shape(groups, REPLICATE_EDGES)),
+        "brier": (1 + REPLICATES,),
+    }
 
 
 def confusion(targets: ArrayLike, assigned: ArrayLike, groups: int) -> Counts:
@@ -62,7 +67,8 @@ def score_counts(
         "confusion": np.stack(
             [confusion(truth.repeat(n), np.repeat(assigned, n), groups) for n in times.T]
         ),
-        "histogram": np.moveaxis(histogram(logits, truth, times, LOGIT_EDGES), -1, 0),
+        "histogram": histogram(logits, truth, times[:, 0], LOGIT_EDGES),
+        "replicates": np.moveaxis(histogram(logits, truth, times[:, 1:], REPLICATE_EDGES), -1, 0),
         "brier": np.rint(errors.sum(1) / BRIER_UNIT).astype(np.int64) @ times,
     }
 

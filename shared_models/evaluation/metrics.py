@@ -76,9 +76,11 @@ class Scores(BaseModel):
 
 
 @np.errstate(invalid="ignore")
-def summarise(groups: Sequence[str], confusion: Counts, histogram: Counts, brier: Counts) -> Scores:
+def summarise(
+    groups: Sequence[str], confusion: Counts, histogram: Counts, replicates: Counts, brier: Counts
+) -> Scores:
     """Metrics from the totals of `score_counts`."""
-    aucs, lesions = _auc(histogram), confusion.sum((1, 2))
+    aucs, lesions = np.vstack([_auc(histogram), _auc(replicates)]), confusion.sum((1, 2))
     hits, true, called = confusion.diagonal(0, 1, 2), confusion.sum(2), confusion.sum(1)
     others = lesions[:, None] - true
     by_group = {
@@ -94,7 +96,7 @@ def summarise(groups: Sequence[str], confusion: Counts, histogram: Counts, brier
         "balanced_accuracy": Estimate.of(by_group["sensitivity"].mean(1)),
         "brier": Estimate.of(BRIER_UNIT * brier / lesions),
     }
-    curves = _defined_curves(groups, histogram[0])
+    curves = _defined_curves(groups, histogram)
     return Scores.model_validate(
         {name: estimate.value for name, estimate in overall.items()}
         | {f"{name}_interval": estimate.interval for name, estimate in overall.items()}

@@ -93,7 +93,7 @@ class Evidence:
         features = swin.describe(swin.batch(alone))
         pooled = features.amax(0)
         leverage = swin.head.weight.amax(0) - swin.head.weight.amin(0)
-        weights = (leverage * swin.scale(pooled)).abs() + LEAST_WEIGHT
+        weights = (leverage * pooled).abs() + LEAST_WEIGHT
         won = features == pooled
         credit = (won / won.sum(0)) @ weights
         shares = dict(zip(read, (credit / credit.sum()).tolist(), strict=True))

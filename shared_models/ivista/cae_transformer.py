@@ -10,7 +10,7 @@ from shared_models.ivista.autoencoder import CODE_WIDTH
 from shared_models.training.batches import Batch, Example
 from shared_models.training.network import Branch
 from shared_models.training.runtime import send
-from shared_models.training.slices import max_over_slices, mean_over_slices
+from shared_models.training.slices import max_over_slices, mean_over_slices, per_slice
 
 BLOCKS = 3
 HEADS = 5
@@ -41,7 +41,7 @@ class CaeTransformer(Branch):
 
     def describe(self, batch: Batch) -> Tensor:
         codes = self.scale(batch.inputs["codes"])
-        present = send(batch.present, codes.device)
+        present = batch.present
         x = codes + self.positions[: codes.shape[1]]
         for block in self.blocks:
             x = block(x, present)
@@ -69,8 +69,9 @@ class EncoderBlock(nn.Module):
 
     def forward(self, x: Tensor, present: Tensor) -> Tensor:
         """`x` is (lesions, slices, CODE_WIDTH); no slice attends to padding."""
-        q, k, v = self.to_qkv(x).unflatten(2, (3, HEADS, KEY_SIZE)).permute(2, 0, 3, 1, 4)
-        heads = functional.scaled_dot_product_attention(q, k, v, present[:, None, None])
-        x = x + self.from_heads(heads.transpose(1, 2).flatten(2))
-        mixed: Tensor = x + self.mlp(x)
-        return mixed
+        qkv = per_slice(self.to_qkv, x, present)
+        q, k, v = qkv.unflatten(2, (3, HEADS, KEY_SIZE)).permute(2, 0, 3, 1, 4)
+        visible = send(present, x.device)[:, None, None]
+        heads = functional.scaled_dot_product_attention(q, k, v, visible)
+        x = x + per_slice(self.from_heads, heads.transpose(1, 2).flatten(2), present)
+        return x + per_slice(self.mlp, x, present)

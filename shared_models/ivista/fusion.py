@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
 from torch import Tensor, nn
 
 from shared_models.study.networks import Fusion
@@ -12,6 +15,8 @@ from shared_models.training.network import Network
 SIDE = 10
 # In the order Q, K, V.
 BRANCHES = ("radiomics", "swin", "cae")
+# Less than all the evidence, since an average of branches that are close beats the best of them.
+EVIDENCE_SHARE = 0.5
 
 
 def criss_cross_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -28,11 +33,19 @@ def criss_cross_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return (attention @ v.flatten(1)[:, :, None]).view(v.shape)
 
 
+def starting_mix(
+    validation_losses: Mapping[str, float], patients: int
+) -> dict[str, NDArray[np.float32]]:
+    """Weigh each branch by the likelihood that it gave the validation patients."""
+    losses = np.array([validation_losses[name] for name in BRANCHES])
+    return {"mix": softmax(-EVIDENCE_SHARE * patients * losses).astype(np.float32)}
+
+
 class CrissCrossFusion(Network):
     """Projects each branch's frozen features to a 10 x 10 map, attends, and classifies.
 
     As printed, the output only mixes values of V, the weakest branch. With `residual` the
-    branches' own logits are added, and training starts from their mean.
+    branches' own logits are added, and training starts from a weighted mean of them.
     """
 
     is_small = True
@@ -49,6 +62,9 @@ class CrissCrossFusion(Network):
         if settings.trainable == "head":
             self.projections.requires_grad_(False)
             self.head.weight.requires_grad_(not residual)
+        elif self.mix is not None and not settings.held_out:
+            # On their own training patients, the branch that has overfitted most looks best.
+            self.mix.requires_grad_(False)
 
     def read(self, example: Example) -> Mapping[str, Tensor]:
         names = [f"{branch}.{part}" for branch in BRANCHES for part in ("vector", "logits")]

@@ -53,5 +53,5 @@ class SwinBranch(Branch):
     def describe(self, batch: Batch) -> Tensor:
         patches = batch.inputs["patches"]
         features = per_slice(lambda x: self.backbone(standardise(x)), patches, batch.present)
-        pooled: Tensor = self.dropout(max_over_slices(features, batch.present))
+        pooled: Tensor = self.dropout(self.scale(max_over_slices(features, batch.present)))
         return pooled

@@ -3,6 +3,8 @@
 Outlines are measured within the slices, so that they mean the same at any slice thickness.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -53,7 +55,8 @@ def shape_features(
     area_mm2, points_mm = largest.sum() * pixel_mm2, _points_mm(largest, pixel_mm)
     hull = ConvexHull(points_mm)
     short_mm, long_mm = 4 * np.sqrt(np.linalg.eigvalsh(np.cov(points_mm.T)))
-    smooth = ndimage.gaussian_filter(np.pad(largest, 4) * 1.0, OUTLINE_SMOOTHING_PIXELS)
+    sigmas = OUTLINE_SMOOTHING_PIXELS * max(pixel_mm) / np.array(pixel_mm)
+    smooth = ndimage.gaussian_filter(np.pad(largest, math.ceil(5 * sigmas.max())) * 1.0, sigmas)
     perimeter_mm = np.hypot(*np.gradient(smooth, *pixel_mm)).sum() * pixel_mm2
     outline = [
         np.log(voxels.sum((1, 2)) @ thickness_mm * pixel_mm2),
@@ -82,7 +85,8 @@ def _densities(
     low, middle, high = np.percentile(inside, (10, 50, 90))
     calcified = (inside > CALCIUM_HU).mean()
     edge = voxels & ~ndimage.binary_erosion(voxels, np.ones((1, 3, 3)))
-    slope = np.hypot(*np.gradient(hu, *pixel_mm, axis=(1, 2)))[edge].mean()
+    steps = (ndimage.correlate1d(hu, [-0.5, 0, 0.5], axis) for axis in (1, 2))
+    slope = np.hypot(*(step[edge] / mm for step, mm in zip(steps, pixel_mm, strict=True))).mean()
     return [
         *(low, middle, high, calcified, np.sqrt(calcified), (inside < GROUND_GLASS_HU).mean()),
         *(rim.mean(), surround.mean(), slope / max(high - np.median(surround), LEAST_CONTRAST_HU)),

@@ -55,7 +55,7 @@ class Swin(Classifier):
     """A timm Swin, or `swin_demo`."""
     pretrained: bool = True
     """Start from the backbone's published weights."""
-    stride: Stride = 16
+    stride: Stride = 8
     """The backbone ends where its feature map is this many times smaller than the canvas."""
     slices: int = Field(3, ge=1, le=100)
     """Slices of a nodule that Swin reads, evenly spread."""
@@ -87,15 +87,29 @@ class Ivista(Section):
     groups: Groups = Field(default_factory=dict)
     """Each output and the classes in it. Empty: the paper's groups, or one for each class."""
     swin: Swin = Swin(
-        trainable="head", rounds=12, epochs=2, learning_rate=1e-3, keep="last", dropout=0.0
+        trainable="head",
+        rounds=10,
+        epochs=2,
+        batch_size=32,
+        optimiser="adam",
+        learning_rate=1e-3,
+        weight_decay=0.1,
+        keep="last",
+        dropout=0.0,
     )
     cae_pretraining: Training = Training(rounds=20, learning_rate=1e-3, batch_size=4)
-    cae_finetuning: Training = Training(rounds=3, learning_rate=1e-4)
-    cae: CaeTransformer = CaeTransformer(rounds=15, learning_rate=2e-4, weight_decay=0.05)
+    cae_finetuning: Training = Training(rounds=1, learning_rate=1e-4)
+    cae: CaeTransformer = CaeTransformer(rounds=6, learning_rate=1e-3, weight_decay=0.05)
     radiomics: Training = Training(
-        rounds=12, epochs=4, learning_rate=0.005, weight_decay=0.5, keep="last"
+        rounds=10,
+        epochs=4,
+        batch_size=32,
+        optimiser="adam",
+        learning_rate=0.007,
+        weight_decay=0.05,
+        keep="last",
     )
-    fusion: Fusion = Fusion(rounds=10, epochs=2, learning_rate=1e-3, weight_decay=0.05)
+    fusion: Fusion = Fusion(rounds=3, epochs=2, learning_rate=1e-3, weight_decay=0.05)
 
 
 class Kdbbn(Classifier):

@@ -62,6 +62,8 @@ class Job:
     """If this job is only a network's last layer, the frozen job that is the rest of it."""
     scaled: bool = False
     """Whether its features' mean and standard deviation are measured before it trains."""
+    mixed: bool = False
+    """Whether its branches are weighed by their validation losses before it trains."""
     teacher: str | None = None
     """The job whose result labels the public scans."""
     rival: str | None = None
@@ -135,6 +137,7 @@ def _ivista(study: Study) -> list[Job]:
         training=settings.fusion,
         learns_from=(Split.FUSION if settings.fusion.held_out else Split.TRAIN,),
         frozen=tuple(part.name for part in parts),
+        mixed=settings.fusion.residual and not study.is_private,
         scored=True,
     )
     if study.baselines.size and not study.is_private:
@@ -176,6 +179,7 @@ def _distillation(study: Study, whole: Job) -> list[Job]:
         training=settings.teacher,
         starts_from=m1.name,
         scaled=False,
+        mixed=False,
     )
     student = replace(
         m2,

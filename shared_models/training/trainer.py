@@ -20,6 +20,9 @@ READING_BATCH = 16
 # The scaler starts afresh each round; PyTorch's 65536 would lose the first steps to overflow.
 FLOAT16_LOSS_SCALE = 1024.0
 
+# How common each group is, and the weight of each branch in the fusion, have no cause to be 0.
+NEVER_DECAYED = ("head.bias", "mix")
+
 Result = TypeVar("Result")
 
 
@@ -90,7 +93,7 @@ def train_privately(
     with _learning(network, training, step) as optimiser:
         pull = _proximal_term(optimiser, proximal)
         for _ in range(private.steps):
-            private.set_gradients(optimiser.param_groups[0]["params"], examples, objective, runtime)
+            private.set_gradients(_trained(optimiser), examples, objective, runtime)
             pull()
             optimiser.step()
 
@@ -144,9 +147,13 @@ def _within_memory(network: Network, lesions: int, work: Callable[[int], Result]
             network.most_lesions = size // 2
 
 
+def _trained(optimiser: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimiser.param_groups for parameter in group["params"]]
+
+
 def _proximal_term(optimiser: torch.optim.Optimizer, mu: float) -> Callable[[], None]:
     """What adds the gradient of mu / 2 times the squared distance from today's weights."""
-    anchors = [(p, p.detach().clone()) for p in optimiser.param_groups[0]["params"] if mu]
+    anchors = [(p, p.detach().clone()) for p in _trained(optimiser) if mu]
 
     def pull() -> None:
         for parameter, anchor in anchors:
@@ -166,10 +173,14 @@ def _shuffled_batches(count: int, training: Training) -> Iterator[list[int]]:
 @contextmanager
 def _learning(network: Network, training: Training, step: int) -> Iterator[torch.optim.Optimizer]:
     """Put a network in training mode, with a new optimiser."""
-    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
+    groups = [
+        {"params": [p for n, p in trainable.items() if n not in NEVER_DECAYED]},
+        {"params": [p for n, p in trainable.items() if n in NEVER_DECAYED], "weight_decay": 0.0},
+    ]
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
     optimiser = kind[training.optimiser](
-        trainable, lr=learning_rate(training, step), weight_decay=training.weight_decay, fused=True
+        groups, lr=learning_rate(training, step), weight_decay=training.weight_decay, fused=True
     )
     network.train()
     network.augmenting = training.augment

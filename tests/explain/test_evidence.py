@@ -8,7 +8,6 @@ from safetensors.numpy import load_file, save_file
 from shared_models.bundle.workbench import Workbench
 from shared_models.exchange.weights import Weights
 from shared_models.explain.evidence import Evidence
-from shared_models.study.plan import Kind
 from tests.explain.untrained import untrained_model
 from tests.made_up import CPU, make_cases
 
@@ -29,7 +28,7 @@ def test_a_slice_is_credited_with_the_features_that_it_wins(model, tmp_path):
     case = case_with(tmp_path, model, patches=patches, patch_masks=patches[::-1].copy())
     bench = Workbench(model.study, CPU)
     job = bench.jobs["swin"]
-    swin, by_slice = bench.load(job, model.weights[Kind.SWIN]).eval(), []
+    swin, by_slice = bench.load(job, model.weights["swin"]).eval(), []
     swin.backbone.register_forward_hook(lambda _, images, features: by_slice.append(features))
     with torch.no_grad():
         swin(swin.batch(bench.examples(job, [case], {})))
@@ -37,9 +36,9 @@ def test_a_slice_is_credited_with_the_features_that_it_wins(model, tmp_path):
 
     assert set(winners) == {0, 1, 2}
     for winner, patch in enumerate([1, 4, 7]):
-        arrays = dict(model.weights[Kind.SWIN].arrays)
+        arrays = dict(model.weights["swin"].arrays)
         arrays["head.weight"] = np.array([winners == winner, 0 * winners], np.float32)
-        rigged = replace(model, weights={**model.weights, Kind.SWIN: Weights(arrays)})
+        rigged = replace(model, weights={**model.weights, "swin": Weights(arrays)})
         expected = [None, 0, None] * 3
         expected[patch] = 1
         assert Evidence(rigged, bench).patch_shares(case) == pytest.approx(expected, abs=1e-6)
@@ -47,9 +46,9 @@ def test_a_slice_is_credited_with_the_features_that_it_wins(model, tmp_path):
 
 def test_a_map_averages_to_its_groups_lead_over_the_average_group(model, tmp_path):
     images = np.random.default_rng(0).integers(0, 255, (1, 6, 96, 96), np.uint8)
-    places = {"extract_slices": np.array([0]), "extract_boxes": np.array([[0, 0, 96, 96]])}
+    places = {"extract_slices": np.array([0]), "extract_boxes": np.array([[[0, 0, 96, 96]] * 6])}
     case = case_with(tmp_path, model, extracts=images, **places)
-    bench, weights = Workbench(model.study, CPU), model.weights[Kind.KDBBN]
+    bench, weights = Workbench(model.study, CPU), model.weights["kdbbn"]
     (logits,) = bench.logits(bench.jobs["kdbbn"], [case], weights, {}) - weights.arrays["head.bias"]
     means = [Evidence(model, bench).activations(case, group).maps.mean() for group in range(3)]
     assert np.ptp(logits) > 0.01

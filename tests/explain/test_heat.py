@@ -38,7 +38,7 @@ def test_a_spot_in_the_crf_image_goes_back_to_where_it_was(pixel_mm, zoom):
     settings = Preprocess(extract_size=96, extract_zoom=zoom, crf_region="lungs")
     found = extract(grey, lungs, pixel_mm, settings)
     crf = found.images[:1]
-    heat = activations(crf, [found.box], crf).on_slices(grey.shape)
+    heat = activations(crf, [found.boxes[0]], crf).on_slices(grey.shape)
     assert centre(heat.high_risk[0]) == pytest.approx(centre(grey == 255), abs=0.6)
     assert (heat.shown[0] != lungs).sum() < 0.05 * lungs.sum()
     assert not heat.levels[~heat.shown].any()

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from shared_models.bundle.model import SavedModel, saved_jobs
 from shared_models.bundle.networks import build_network
+from shared_models.evaluation.calibration import Calibration
+from shared_models.evaluation.credits import Provenance
 from shared_models.exchange.weights import Weights
 from shared_models.study.file import make_study
-from shared_models.study.plan import Kind, plan
+from shared_models.study.plan import plan
 from simulations.phantoms import write_phantoms
 from tests.made_up import CPU
 
@@ -19,13 +21,16 @@ def untrained_model(**stated):
     study = make_study(STUDY | stated)
     with CPU.seeded(0):
         arrays = {
-            kind: dict(Weights.of(build_network(study, plan(study)[name])).arrays)
-            for kind, name in saved_jobs(study).items()
+            name: dict(Weights.of(build_network(study, plan(study)[name])).arrays)
+            for name in saved_jobs(study)
         }
-    arrays[Kind.KDBBN]["head.bias"][-1] = 5
-    arrays[Kind.RADIOMICS]["sd"][:] = 1e6
-    arrays[Kind.RADIOMICS]["mean"][0], arrays[Kind.RADIOMICS]["sd"][0] = -600, 200
-    return SavedModel(study, {kind: Weights(own) for kind, own in arrays.items()})
+    arrays["kdbbn"]["head.bias"][-1] = 5
+    arrays["radiomics"]["sd"][:] = 1e6
+    arrays["radiomics"]["mean"][0], arrays["radiomics"]["sd"][0] = -600, 200
+    sizes = {model: len(study.groups(model)) for model in study.models}
+    plain = {model: Calibration.fit([1 / n] * n, [1] * n) for model, n in sizes.items()}
+    weights = {name: Weights(own) for name, own in arrays.items()}
+    return SavedModel(study, weights, plain, Provenance())
 
 
 def phantom_rows(folder):

@@ -15,7 +15,6 @@ from server.aggregation import first_ranges
 from shared_models.bundle.networks import as_examples, build_network
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
-from shared_models.evaluation.results import Learning
 from shared_models.exchange.codec import DOWNLINK_LIMIT, Layout
 from shared_models.exchange.request import Failure
 from shared_models.exchange.vector import code_limit
@@ -47,6 +46,7 @@ def cases_in(split, study, cohorts):
 
 def test_one_federated_step_of_full_batch_sgd_is_the_pooled_step(tmp_path, monkeypatch):
     step = {"rounds": 1, "optimiser": "sgd", "batch_size": 1000, "learning_rate": 1.0}
+    step["keep"] = "last"
     plain = {"weight_decay": 0.0, "augment": False, "dropout": 0.0}
     unused = {
         name: {"rounds": 0} for name in ("cae_pretraining", "cae_finetuning", "cae", "fusion")
@@ -63,7 +63,6 @@ def test_one_federated_step_of_full_batch_sgd_is_the_pooled_step(tmp_path, monke
     network = build_network(study, job)
     before = Weights.of(network)
     run.state.begin(job, before)
-    monkeypatch.setattr(Learning, "best_round", property(lambda self: len(self.history) - 1))
     run.run()
 
     examples = as_examples(cases_in(Split.TRAIN, study, cohorts), study, job)
@@ -96,11 +95,19 @@ def test_no_patient_is_in_two_splits_in_any_stage(tmp_path, cohorts, monkeypatch
         monkeypatch.setattr(owner, name, watched)
 
     watch(client.tasks, "train_round", lambda network: type(network).__name__)
+    watch(client.tasks, "measure", lambda network: type(network).__name__)
     watch(client.tasks, "assess", lambda network: "validation")
     watch(server.public_jobs, "train_round", lambda network: "public")
     watch(server.public_jobs, "assess", lambda network: "public")
-    watch(Workbench, "logits", lambda job: "public" if job.at_server else "test")
-    federation(tmp_path, tiny_study(), *cohorts).run()
+    run = federation(tmp_path, tiny_study(), *cohorts)
+
+    def scoring(job):
+        if run.state.record.calibration:
+            return "test"
+        return "validation" if all(map(run.state.is_done, run.bench.jobs)) else "public"
+
+    watch(Workbench, "logits", scoring)
+    run.run()
 
     validation, test, public = (used.pop(role) for role in ("validation", "test", "public"))
     fusion, kdbbn = used.pop("CrissCrossFusion"), used.pop("BilateralBranchNetwork")
@@ -109,7 +116,7 @@ def test_no_patient_is_in_two_splits_in_any_stage(tmp_path, cohorts, monkeypatch
     assert all(roles)
     assert sum(map(len, roles)) == len(set().union(*roles)) == len(set(patient.values()))
     assert kdbbn == roles[0] | fusion
-    assert order[order.index("test") :] == ["test"] * 2 * 7
+    assert order[order.index("test") :] == ["test"] * 2 * 10
 
 
 def test_the_same_seed_gives_the_same_weights_whatever_the_order_of_rows(
@@ -124,7 +131,7 @@ def test_the_same_seed_gives_the_same_weights_whatever_the_order_of_rows(
 def test_another_seed_gives_other_first_weights(tmp_path, cohorts):
     first, second = (federation(tmp_path, tiny_study(seed=seed), *cohorts) for seed in (0, 1))
     same = {job for job, digest in first.digests().items() if digest == second.digests()[job]}
-    assert same == {"radiomics"}  # A single layer, which starts at zero.
+    assert same == {"radiomics", "size"}  # Single layers, which start at zero.
 
 
 @pytest.mark.slow
@@ -306,4 +313,4 @@ def test_a_model_that_does_not_fit_is_found_before_the_first_round(tmp_path, coh
     run = federation(tmp_path, tiny_study(), *cohorts)
     with pytest.raises(LungFedError, match="a declined round 0: the model doesn't fit"):
         run.run()
-    assert run.state.record.census is None
+    assert not run.state.record.censuses

@@ -9,6 +9,7 @@ from flwr.app import Message
 import client.site
 import client.tasks
 from shared_models.errors import LungFedError
+from shared_models.evaluation.calibration import Calibration
 from shared_models.exchange.request import DeclinedError, Failure, Parcel, Request, Task
 from shared_models.exchange.wire import MESSAGE_TYPE, parcel_content
 from shared_models.preprocess.cache import RefusedCase
@@ -52,6 +53,10 @@ def failure_of(site, **changes):
         ({"step": 2}, Failure.BAD_REQUEST),
         ({"stage": "fusion"}, Failure.BAD_REQUEST),
         ({"action": "test"}, Failure.BAD_REQUEST),
+        ({"action": "test", "stage": "evaluation"}, Failure.BAD_REQUEST),
+        ({"action": "alone", "stage": "evaluation"}, Failure.BAD_REQUEST),
+        ({"action": "measure"}, Failure.BAD_REQUEST),
+        ({"action": "calibrate", "stage": "calibration", "step": 1}, Failure.BAD_REQUEST),
         ({"group_counts": (1, 1)}, Failure.BAD_REQUEST),
         ({"frozen": {"swin": "0" * 64}}, Failure.BAD_REQUEST),
     ],
@@ -83,6 +88,7 @@ def test_an_approval_buys_each_step_once_even_across_restarts_and_amendments(tmp
     federation(tmp_path, STUDY, cohorts).run()
     site = federation(tmp_path, STUDY, cohorts).sites[0]
     test = TASK | {"action": "test", "stage": "evaluation"}
+    test["calibration"] = Calibration.fit([1 / 3] * 3, [1] * 3)
     for again in (TASK, test):
         asked = {"purpose": "tasks", "tasks": (Task(**again),), "round": 99}
         assert failure_of(site, **asked) is Failure.OUT_OF_ORDER

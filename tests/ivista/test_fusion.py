@@ -3,7 +3,13 @@ import math
 import pytest
 import torch
 
-from shared_models.ivista.fusion import BRANCHES, CrissCrossFusion, criss_cross_attention
+from shared_models.ivista.fusion import (
+    BRANCHES,
+    CrissCrossFusion,
+    criss_cross_attention,
+    starting_mix,
+)
+from shared_models.study.networks import Fusion
 from shared_models.training.batches import Batch
 
 
@@ -33,7 +39,8 @@ def fuse(residual):
     inputs = {
         f"{b}.{part}": torch.randn(4, 1, 2) for b in BRANCHES for part in ("vector", "logits")
     }
-    fusion = CrissCrossFusion(widths=dict.fromkeys(BRANCHES, 2), groups=2, residual=residual)
+    settings = Fusion(rounds=1, learning_rate=1, residual=residual)
+    fusion = CrissCrossFusion(settings, widths=dict.fromkeys(BRANCHES, 2), groups=2)
     rest = torch.zeros(4)
     return fusion, inputs, fusion(Batch(inputs=inputs, present=rest, targets=rest, patients=rest))
 
@@ -50,3 +57,11 @@ def test_radiomics_is_q_swin_is_k_and_cae_is_v():
 def test_residual_fusion_starts_as_the_mean_of_the_branches():
     _, inputs, logits = fuse(residual=True)
     torch.testing.assert_close(logits, sum(inputs[f"{b}.logits"][:, 0] for b in BRANCHES) / 3)
+
+
+def test_a_branch_starts_with_more_weight_the_surer_its_lead():
+    losses = {"radiomics": 0.35, "swin": 0.3, "cae": 0.6}
+    none, few, many = (starting_mix(losses, patients)["mix"] for patients in (0, 20, 500))
+    assert none == pytest.approx([1 / 3] * 3)
+    assert few[1] > few[0] > 10 * few[2]
+    assert many == pytest.approx([0, 1, 0], abs=1e-4)

@@ -9,8 +9,7 @@ from shared_models.bundle.networks import as_examples, build_network
 from shared_models.kdbbn.network import BilateralBranchNetwork
 from shared_models.kdbbn.rebalancing import RebalancingUnit
 from shared_models.study.plan import plan
-from shared_models.training.batches import Example
-from shared_models.training.images import standardise
+from shared_models.training.batches import Batch, Example
 from tests.made_up import make_cases, tiny_study
 
 BETA = (0.2, 0.2, 0.2, 0.15, 0.15, 0.1)
@@ -22,6 +21,13 @@ def network_and_examples(folder, **settings):
     job = plan(study)["kdbbn"]
     examples = as_examples(make_cases(folder, study, "a", 12), study, job)
     return build_network(study, job).eval(), examples
+
+
+def pair_logits(network, first, second):
+    inputs = {"representation": first[:, None], "rebalance": second[:, None]}
+    present = torch.ones(len(first), 1, dtype=bool)
+    batch = Batch(inputs=inputs, present=present, targets=present, patients=present)
+    return network.slice_logits(batch, network.settings.alpha)[:, 0]
 
 
 def test_the_federation_draws_groups_in_shares_gamma_though_a_site_lacks_one():
@@ -44,9 +50,7 @@ def test_the_loss_weighs_each_branchs_label_by_alpha(tmp_path):
     network, examples = network_and_examples(tmp_path, alpha=0.7, beta=[0, 0, 0, 0, 1, 0])
     single = [example for example in examples if len(example["extracts"]) == 1]
     plain, drawn = single[0], next(e for e in single if e.target != single[0].target)
-    logits = network.pair_logits(
-        standardise(plain["extracts"][:, 0]), standardise(drawn["extracts"][:, 4])
-    )
+    logits = pair_logits(network, plain["extracts"][:, 0], drawn["extracts"][:, 4])
     loss_r, loss_e = (cross_entropy(logits[0], torch.tensor(e.target)) for e in (plain, drawn))
     found = network.objective([drawn], (1, 1, 1))([plain])
     torch.testing.assert_close(found[0], 0.7 * loss_r + 0.3 * loss_e)
@@ -55,8 +59,8 @@ def test_the_loss_weighs_each_branchs_label_by_alpha(tmp_path):
 def test_a_lesions_probability_is_the_mean_over_its_slices(tmp_path):
     network, examples = network_and_examples(tmp_path)
     lesion = next(example for example in examples if len(example["extracts"]) == 2)
-    images = standardise(lesion["extracts"][:, 0])
-    expected = network.pair_logits(images, images).softmax(1).mean(0)
+    images = lesion["extracts"][:, 0]
+    expected = pair_logits(network, images, images).softmax(1).mean(0)
     torch.testing.assert_close(network(network.batch([lesion])).softmax(1)[0], expected)
 
 
@@ -66,7 +70,7 @@ def test_a_class_activation_map_averages_to_its_logit(tmp_path):
     maps = network.class_activation_maps(grey)
     assert maps.shape == (len(grey), 3, 64, 64)
     assert maps.std((2, 3)).min() > 0
-    logits = network.pair_logits(standardise(grey), standardise(grey))
+    logits = pair_logits(network, grey, grey)
     torch.testing.assert_close(maps.mean((2, 3)) + network.head.bias, logits)
 
 
@@ -83,8 +87,28 @@ def test_batch_norm_statistics_move_only_if_they_travel(
 ):
     settings = tiny_study(kdbbn={"normalisation": normalisation, "pretrained": pretrained}).kdbbn
     network = BilateralBranchNetwork(settings, groups=3, pretrained=None).train()
-    before = {name: b.clone() for name, b in network.named_buffers() if b.is_floating_point()}
-    network.pair_logits(*torch.randn(2, 4, 64, 64))
+    before = {name: b.clone() for name, b in network.named_buffers() if "running" in name}
+    pair_logits(network, *255 * torch.rand(2, 4, 64, 64))
     moved = [name for name, b in before.items() if not torch.equal(b, network.get_buffer(name))]
     assert (bool(before), bool(moved)) == (has_batch_norm, moves)
     assert moved == network.statistics()
+
+
+@pytest.mark.parametrize(("alpha", "idle"), [(1, "rebalance"), (0, "representation")])
+def test_at_an_alpha_of_one_or_zero_a_branch_works_alone(tmp_path, alpha, idle):
+    network, examples = network_and_examples(tmp_path, alpha=alpha)
+    network.objective(examples, (1, 1, 1))(examples).sum().backward()
+    for name in ("representation", "rebalance"):
+        learns = any(p.grad.any() for p in network.get_submodule(name).parameters())
+        assert learns == (name != idle)
+
+
+def test_a_scheduled_alpha_falls_along_a_parabola(tmp_path):
+    def losses(progress, **settings):
+        network, examples = network_and_examples(tmp_path, **settings)
+        return network.objective(examples, (1, 1, 1), progress)(examples)
+
+    for progress, alpha in ((0, 1), (0.5, 0.75)):
+        scheduled = losses(progress, alpha_schedule="parabolic")
+        torch.testing.assert_close(scheduled, losses(0, alpha=alpha))
+    assert not torch.allclose(scheduled, losses(0.5))

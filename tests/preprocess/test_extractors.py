@@ -79,12 +79,13 @@ def test_a_big_tumour_stays_in_the_crf_image_and_the_rest_goes(tumour_mm):
     tumour = chest.add_nodule(*tumour_mm)
     result = extracts_of(chest)
     shown = result.images[0] > 0
-    assert shown[resize_mask(tumour, shown.shape, result.box)].mean() > 0.97
-    assert not shown[resize_mask(~chest.body, shown.shape, result.box)].any()
+    assert shown[resize_mask(tumour, shown.shape, result.boxes[0])].mean() > 0.97
+    assert not shown[resize_mask(~chest.body, shown.shape, result.boxes[0])].any()
 
 
 def test_the_crf_image_can_show_the_lungs_alone():
     chest = Chest()
     result = extracts_of(chest, crf_region="lungs")
-    assert dice(result.images[0] > 0, resize_mask(chest.lungs, (224, 224), result.box)) > 0.98
-    assert result.box.bottom - result.box.top == result.box.right - result.box.left < 280
+    assert dice(result.images[0] > 0, resize_mask(chest.lungs, (224, 224), result.boxes[0])) > 0.98
+    top, left, bottom, right = result.boxes[0]
+    assert bottom - top == right - left < 280

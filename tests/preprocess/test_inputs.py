@@ -31,10 +31,11 @@ def test_shapes_and_types_and_each_slice_is_decoded_once():
         "patches": ((3, 64, 64), "uint8"),
         "patch_masks": ((3, 64, 64), "uint8"),
         "lung_slices": ((3, 32, 32), "uint8"),
-        "radiomics": ((36,), "float64"),
+        "radiomics": ((52,), "float64"),
+        "log_diameter": ((1,), "float64"),
         "extracts": ((2, 6, 64, 64), "uint8"),
         "extract_slices": ((2,), "int64"),
-        "extract_boxes": ((2, 4), "int64"),
+        "extract_boxes": ((2, 6, 4), "int64"),
         "uncropped": ((2, 3), "int64"),
     }
     assert sorted(reads) == [1, 2, 3, 4, 5]
@@ -110,4 +111,4 @@ def test_a_tumour_above_the_lungs_is_accepted_and_shown_to_the_cae():
 def test_a_picture_without_lungs_is_shown_whole(shape, levels, tmp_path):
     grey = np.random.default_rng(0).integers(levels, size=shape, dtype=np.uint8) // 255 * 200
     lesion = Lesion(image=Picture(source=tmp_path, grey=grey), slices=(0,))
-    assert model_inputs(lesion, SMALL, BOTH)["extract_boxes"].tolist() == [[0, 0, *shape]]
+    assert model_inputs(lesion, SMALL, BOTH)["extract_boxes"][:, 0].tolist() == [[0, 0, *shape]]

@@ -49,7 +49,7 @@ def test_the_log_of_a_point_is_equation_3_at_any_pixel_size(pixel_mm):
 def test_the_36_features_come_from_filtering_whole_slices():
     hu, voxels = textured_ball()
     found = features(hu, voxels)
-    assert len(found) == 36
+    assert len(found) == 36 + 16
     assert tuple(found) == feature_names(Preprocess())
     response = 36 * laplacian_of_gaussian(hu.astype(float), 6, (1, 1))[voxels]
     assert (found["ssf6_mean"], found["ssf6_sd"]) == pytest.approx(
@@ -87,6 +87,6 @@ def test_a_flat_lesion_on_one_slice_has_finite_features(side):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "radiomics", None)
-    assert len(feature_names(Preprocess(pyradiomics=True))) == 36 + 107
+    assert len(feature_names(Preprocess(pyradiomics=True))) == 36 + 16 + 107
     with pytest.raises(LungFedError, match=r'pip install "\.\[radiomics\]"'):
         features(*textured_ball(), pyradiomics=True)

@@ -19,7 +19,6 @@ from client.census import count_cohort, take_private_census
 from client.ledger import Ledger
 from client.policy import Policy
 from shared_models.bundle.networks import build_network
-from shared_models.bundle.scoring import Scored
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.exchange.weights import Weights
@@ -27,12 +26,11 @@ from shared_models.exchange.wire import buffer_of, parcel_of
 from shared_models.privacy import randomness
 from shared_models.privacy.accounting import ORDERS, Budget, Charge, epsilon_of
 from shared_models.study.file import amend, make_study
-from shared_models.study.plan import plan
 from shared_models.study.splits import Split
 from shared_models.training.batches import Example
 from shared_models.training.private import Private, by_patient, clipped_sum
 from simulations.local_engine import client_app_of
-from tests.made_up import CPU, federation, make_cases, make_cohorts, private_study
+from tests.made_up import CPU, federation, make_cases, make_cohorts, private_study, scored_as
 
 EVERYTHING = {"trainable": "all", "augment": True}
 KDBBN = private_study(models=["kdbbn"], kdbbn={"rounds": 3})
@@ -54,7 +52,7 @@ def test_one_patient_moves_the_clipped_sum_by_at_most_the_bound(
     bench = Workbench(study, CPU)
     job, others = bench.jobs[name], list(make_cases(tmp_path, study, "a", 4))
     extra = [replace(c, patient_id="x") for c in make_cases(tmp_path, study, "x", 8)[:lesions]]
-    frozen = {k: Weights.of(build_network(study, bench.jobs[n])) for k, n in job.frozen.items()}
+    frozen = {n: Weights.of(build_network(study, bench.jobs[n])) for n in job.frozen}
     network = build_network(study, job).train()
     network.augmenting = True
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -130,8 +128,8 @@ def test_one_patient_moves_each_count_no_further_than_its_noise_allows_for(
     noise = np.array([take_private_census(study, without, 5.0)["patients"][1:] for _ in range(400)])
     assert noise.std() == pytest.approx(5 * math.sqrt(3), rel=0.15)
 
-    logits, job = np.random.default_rng(0).normal(size=(20, 3)), plan(study)["kdbbn"]
-    before, after = (Scored(study, job, c, logits[: len(c)]) for c in (others, others + extra))
+    logits = np.random.default_rng(0).normal(size=(20, 3))
+    before, after = (scored_as(study, c, logits[: len(c)]) for c in (others, others + extra))
     by_curve = np.abs(after.coarse_histogram() - before.coarse_histogram()).sum((1, 2))
     assert by_curve == pytest.approx([1, 1, 1])
 
@@ -199,7 +197,7 @@ def test_every_number_that_leaves_is_noised_and_charged(tmp_path, cohorts, monke
 
 def test_features_are_scaled_on_public_scans_alone(tmp_path, cohorts):
     study = private_study(models=["ivista"])
-    with pytest.raises(LungFedError, match="public lesions with masks"):
+    with pytest.raises(LungFedError, match="public scans with masks, to scale"):
         federation(tmp_path, study, cohorts[0]).run()
     run = federation(tmp_path, study, *cohorts).run()
     public = [Example(file=case.file, patient=0)["radiomics"] for case in cohorts[1].cases]
@@ -213,10 +211,10 @@ def test_the_ledger_adds_up_over_studies_and_stops_at_the_sites_limit(
     monkeypatch.setattr(
         "simulations.local_engine.SIMULATED_POLICY", Policy(min_sites=2, max_epsilon=4)
     )
-    site = federation(tmp_path, KDBBN, cohorts[0]).run().sites[0]
+    site = federation(tmp_path, KDBBN, *cohorts).run().sites[0]
     (tmp_path / "checkpoint" / "state.json").unlink()
     with pytest.raises(LungFedError, match="limit of its privacy budget"):
-        federation(tmp_path, amend(KDBBN, {"seed": 1}), cohorts[0]).run()
+        federation(tmp_path, amend(KDBBN, {"seed": 1}), *cohorts).run()
     assert 3.1 < Ledger.read(site.folder).epsilon(1e-5) <= 4
 
 
@@ -239,7 +237,7 @@ def test_a_site_killed_mid_round_never_spends_less_than_it_released(
     released.mkdir()
 
     def run():
-        found = federation(tmp_path, KDBBN, cohorts[0])
+        found = federation(tmp_path, KDBBN, *cohorts)
         first, other = map(client_app_of, found.sites)
 
         def noting(message, context):
@@ -281,6 +279,7 @@ def test_a_site_killed_mid_round_never_spends_less_than_it_released(
     ("change", "key"),
     [
         ({"kdbbn": {"normalisation": "averaged"}}, "kdbbn.normalisation"),
+        ({"baselines": {"alone": True}}, "baselines.alone"),
         ({"distillation": {"models": ["kdbbn"]}}, "distillation.models"),
     ],
 )
@@ -293,11 +292,11 @@ def test_scores_that_overflow_give_nothing_away(tmp_path, cohorts, monkeypatch):
     monkeypatch.setattr(
         Workbench, "logits", lambda _, job, cases, *a: np.full((len(cases), 3), np.nan)
     )
-    assert federation(tmp_path, KDBBN, cohorts[0]).run().state.record.scores
+    assert federation(tmp_path, KDBBN, *cohorts).run().state.record.scores
 
 
 def test_what_an_amendment_spends_is_foreseen_and_reported(tmp_path, cohorts):
-    run = federation(tmp_path, KDBBN, cohorts[0])
+    run = federation(tmp_path, KDBBN, *cohorts)
     first, second = map(client_app_of, run.sites)
 
     def leaving(message, context):
@@ -309,7 +308,16 @@ def test_what_an_amendment_spends_is_foreseen_and_reported(tmp_path, cohorts):
         run.run([first, leaving])
     amended, folder = amend(KDBBN, {"amendment": 1}), run.sites[0].folder
     foreseen = Ledger.read(folder).epsilon_after(amended, 1e-5)
-    federation(tmp_path, amended, cohorts[0]).run()
+    federation(tmp_path, amended, *cohorts).run()
     assert Ledger.read(folder).epsilon(1e-5) == pytest.approx(foreseen)
     reported = json.loads((tmp_path / "metrics.json").read_text())["privacy"]["epsilon"]
     assert 3.3 < foreseen <= reported < foreseen + 0.01
+
+
+def test_cross_validation_shares_one_budget_among_its_folds(tmp_path, cohorts):
+    study = amend(KDBBN, {"split": {"folds": 2, "cross_validate": True}})
+    foreseen = Ledger().epsilon_after(study, 1e-5)
+    ledger = Ledger.read(federation(tmp_path, study, *cohorts).run().sites[0].folder)
+    assert len(ledger.runs) == 2
+    assert 2.99 < ledger.epsilon(1e-5) == pytest.approx(foreseen)
+    assert json.loads((tmp_path / "metrics.json").read_text())["privacy"]["epsilon"] == 3

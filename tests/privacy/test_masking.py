@@ -10,18 +10,16 @@ from scipy.stats import chisquare
 
 import client.journal
 import client.tasks
-from shared_models.bundle.scoring import Scored
 from shared_models.errors import LungFedError
 from shared_models.exchange.masking import Masks
 from shared_models.exchange.request import DeclinedError, Failure
 from shared_models.exchange.vector import Encoding, Field, Total, VectorFormat
 from shared_models.exchange.wire import buffer_content, buffer_of, parcel_of
 from shared_models.study.file import amend
-from shared_models.study.plan import plan
 from shared_models.study.schema import Member
 from shared_models.trust.keys import public_text
 from simulations.local_engine import client_app_of
-from tests.made_up import federation, make_cohorts, masked_roster, tiny_study
+from tests.made_up import federation, make_cohorts, masked_roster, scored_as, tiny_study
 
 FIELDS = {"counts": Field(Encoding.COUNT, (2000,)), "codes": Field(Encoding.CODE, (20_000,))}
 ZEROS = {name: np.zeros(field.shape, int) for name, field in FIELDS.items()}
@@ -219,9 +217,11 @@ def test_a_total_that_is_noise_never_reaches_the_model(tmp_path, cohorts):
 
 def test_a_patients_bootstrap_draws_do_not_follow_from_their_id(cohorts):
     cohort = cohorts["a"]
-    scored = Scored(STUDY, plan(STUDY)["kdbbn"], cohort.cases[:1], np.zeros((1, 3)))
+    scored = scored_as(STUDY, cohort.cases[:1], np.zeros((1, 3)))
     another_scan = replace(cohort.cases[-1], inputs_digest="other voxels")
     guessed = replace(cohort, cases=(*cohort.cases[:-1], another_scan))
-    real, again, guess = (scored.counts(c)["histogram"] for c in (cohort, cohort, guessed))
+    real, again, guess = (
+        scored.counts(lambda _, c=c: c)["histogram"] for c in (cohort, cohort, guessed)
+    )
     assert np.array_equal(real, again)
     assert not np.array_equal(real, guess)

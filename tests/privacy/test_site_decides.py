@@ -7,8 +7,10 @@ import tomli_w
 from client import audit
 from client.checks import check_policy
 from client.ledger import charge
+from client.own_report import write_own_report
 from client.policy import Policy
 from shared_models.errors import LungFedError
+from shared_models.evaluation.results import read_results
 from shared_models.exchange.request import DeclinedError, Request
 from shared_models.privacy.accounting import Charge
 from tests.deployment.parties import KDBBN_ONLY, Deployment
@@ -100,10 +102,11 @@ def test_only_a_site_that_chooses_to_is_named_with_its_metrics(tmp_path):
     run = federation(tmp_path, study, make_cohorts(tmp_path, study)[0])
     run.sites[1]._policy = Policy(share_metrics=True)
     named = run.run().state.record.scores["kdbbn"].by_site
-    (own,) = (run.sites[1].folder / "runs").glob("*/test_predictions.csv")
+    own = write_own_report(run.sites[1].folder, run.study, run.sites[1].cohort)
     assert list(named) == ["b"]
-    assert named["b"].lesions == len(own.read_text().splitlines()) - 1
-    assert "<td>b</td>" in (tmp_path / "report.html").read_text()
+    assert named["b"].lesions == read_results(own).models["kdbbn"].lesions
+    assert named["b"].auc == pytest.approx(read_results(own).models["kdbbn"].auc)
+    assert ">b</td>" in (tmp_path / "report.html").read_text()
     events = [entry.event for entry, _ in audit.read_verified(run.sites[0].folder)]
     assert events == ["request", "reply"] * (1 + run.state.record.traffic.rounds)
 

@@ -9,6 +9,7 @@ import tomli_w
 from safetensors import safe_open
 
 import lungfed as api
+from shared_models.evaluation.tables import CLASSIFIERS
 from shared_models.study.file import read_study
 from tests.deployment.parties import KDBBN_ONLY, SMALL_STUDY, lungfed, write_site_sheet
 
@@ -48,7 +49,14 @@ def run(tmp_path_factory, few_phantoms):
 
 
 def test_every_output_says_that_it_is_synthetic(run):
-    texts = ["terminal", "metrics.json", "report.html", "model/model.json", "model/study.toml"]
+    texts = [
+        "terminal",
+        "metrics.json",
+        "report.html",
+        "model/model.json",
+        "model/README.md",
+        "model/study.toml",
+    ]
     for path in [*(run / name for name in texts), *run.glob("sites/*/runs/*/*.csv")]:
         assert "synthetic" in path.read_text().lower()
     assert read_study(run / "model" / "study.toml").synthetic
@@ -62,11 +70,25 @@ def test_predict_gives_the_scores_that_evaluation_gave(run, few_phantoms, tmp_pa
     for row in rows:
         row.update({name: few_phantoms.cases.parent / row[name] for name in ("image", "mask")})
     model = shutil.copytree(run / "model", tmp_path / "moved")
-    lungfed("predict", model, write_rows(tmp_path / "test.csv", rows), "--out", tmp_path / "out")
+    lungfed(
+        "predict",
+        model,
+        write_rows(tmp_path / "test.csv", rows),
+        "--out",
+        tmp_path / "out",
+        "--no-pages",
+    )
 
     predicted = read_rows(tmp_path / "out" / "predictions.csv")
     columns = ["ivista_G1", "ivista_G2", "kdbbn_AIS", "kdbbn_MIA", "kdbbn_IAC"]
-    assert list(predicted[0]) == ["case_id", *columns, "note"]
+    assert list(predicted[0]) == [
+        "case_id",
+        *columns,
+        "assigned_ivista",
+        "assigned_kdbbn",
+        "flags",
+        "note",
+    ]
     assert len(predicted) == len(evaluated) > 20
     for column in columns:
         expected = [float(evaluated[row["case_id"]][column]) for row in predicted]
@@ -152,3 +174,37 @@ def test_the_demo_learns_and_with_shuffled_labels_does_not(tmp_path, shuffled):
     for name in ("ivista", "kdbbn"):
         low, high = metrics["models"][name]["auc_interval"]
         assert low < 0.5 < high if shuffled else metrics["models"][name]["auc"] >= 0.8
+
+
+def test_options_give_cross_validation_and_every_baseline(tmp_path, few_phantoms):
+    study = SMALL_STUDY | {"models": ["ivista"], "distillation": {"models": []}}
+    keys = ["split.folds=2", "simulation.classifiers=true", "federation.method=fedprox"]
+    keys.append("ivista.cae_pretraining.rounds=0")
+    options = ["--cross-validate", "--compare", *(f"--set={key}" for key in keys)]
+    assert "2-fold cross-validation" in simulate(tmp_path, few_phantoms, *options, study=study)
+    metrics = metrics_of(tmp_path / "run")
+    against = {"swin", "cae", "radiomics", "size", "ivista_alone", "ivista_pooled"}
+    assert metrics["differences"]["ivista"].keys() == against
+    assert metrics["models"].keys() == {"ivista", *against, *CLASSIFIERS}
+    lesions = len(read_rows(few_phantoms.cases))
+    assert {scores["lesions"] for scores in metrics["models"].values()} == {lesions}
+    assert min(metrics["models"][name]["auc"] for name in ("size", *CLASSIFIERS)) > 0.6
+    assert "by FedProx" in (tmp_path / "run" / "report.html").read_text()
+    assert sum(metrics["census"]["spacings"].values()) == lesions
+    assert not metrics["census"]["makers"]["not recorded"]
+
+
+@pytest.mark.parametrize(
+    ("key", "said"), [("kdbbn.alpha", "a key and a value"), ("kdbbn.alfa=1", "did you mean alpha")]
+)
+def test_a_key_that_cannot_be_set_is_named(tmp_path, few_phantoms, key, said):
+    assert said in simulate(tmp_path, few_phantoms, "--set", key, status=2)
+
+
+def test_only_a_sites_own_report_shows_its_cases(run):
+    (own,) = run.glob("sites/1-*/runs/*/report.html")
+    assert "Worst cases" in own.read_text()
+    assert "phantom-site-a-" in own.read_text()
+    assert "phantom-site-b-" not in own.read_text()
+    shared = [run / "report.html", run / "metrics.json", *run.glob("tables/*"), *run.glob("*/*.md")]
+    assert not any("phantom-site" in path.read_text() for path in shared)

@@ -16,10 +16,10 @@ def test_each_patient_is_tested_in_exactly_one_fold():
 
 
 def test_splits_have_the_shares_that_the_study_states():
-    study = make_study({"split": {"folds": 4, "validation": 0.2}})
+    shares = {"ivista": {"fusion": {"held_out": 0.25}}, "simulation": {"labelled_share": 0.8}}
+    study = make_study({"split": {"folds": 4, "validation": 0.2}, **shares})
     counts = Counter(split_of(study, patient, 0) for patient in PATIENTS)
-    fusion = study.ivista.fusion.held_out
-    shares = [0.6 * (1 - fusion), 0.6 * fusion, 0.15, 0.25]
+    shares = [0.36, 0.12, 0.15, 0.25, 0.12]
     assert [counts[split] / len(PATIENTS) for split in Split] == pytest.approx(shares, abs=0.02)
 
 
@@ -40,3 +40,11 @@ def test_jobs_follow_those_they_need_and_learn_from_training_patients(recipe):
         assert set(job.learns_from) <= {Split.TRAIN, Split.FUSION}
         earlier.add(job.name)
     assert {"ivista", "swin", "cae", "radiomics", "kdbbn", "kdbbn_teacher"} <= earlier
+
+
+def test_each_repeat_tests_every_patient_once_on_folds_of_its_own():
+    study = make_study({"split": {"folds": 3, "cross_validate": True, "repeats": 2}})
+    tested = [{p for p in PATIENTS[:200] if split_of(study, p, f) is Split.TEST} for f in range(6)]
+    for repeat in (tested[:3], tested[3:]):
+        assert sorted(p for fold in repeat for p in fold) == sorted(PATIENTS[:200])
+    assert all(len(first & second) < 40 for first in tested[:3] for second in tested[3:])

@@ -23,7 +23,7 @@ def test_padding_slices_change_no_output(tmp_path, name):
     study = tiny_study()
     bench, cases = Workbench(study, CPU), make_cases(tmp_path, study, "a", 6)
     job = bench.jobs[name]
-    frozen = {k: Weights.of(build_network(study, bench.jobs[n])) for k, n in job.frozen.items()}
+    frozen = {n: Weights.of(build_network(study, bench.jobs[n])) for n in job.frozen}
     network, examples = build_network(study, job).eval(), bench.examples(job, cases, frozen)
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
