@@ -1,0 +1,53 @@
+"""The two apps that stock Flower ships to its parties. They call what a `flower.App` names."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+server = ServerApp()
+client = ClientApp()
+
+
+@server.main()
+def main(grid: Grid, context: Context) -> None:
+    """Federated averaging over all the sites."""
+    app = _app(context)
+    strategy = FedAvg(
+        fraction_evaluate=float(bool(app["evaluate"])),
+        min_train_nodes=app["sites"],
+        min_available_nodes=app["sites"],
+    )
+    on_round = _function(context, "on_round") if app["on_round"] else None
+    strategy.start(grid, _function(context, "model")(), app["rounds"], evaluate_fn=on_round)
+    Path(app["finished"]).touch()
+
+
+@client.train()
+def train(message: Message, context: Context) -> Message:
+    """A site's round."""
+    reply: Message = _function(context, "train")(message, context)
+    return reply
+
+
+@client.evaluate()
+def evaluate(message: Message, context: Context) -> Message:
+    """A site's validation."""
+    reply: Message = _function(context, "evaluate")(message, context)
+    return reply
+
+
+def _app(context: Context) -> Any:
+    return json.loads(str(context.run_config["app"]))
+
+
+def _function(context: Context, role: str) -> Callable[..., Any]:
+    app = _app(context)
+    return partial(resolve_name(app[role]), settings=app["settings"])

@@ -1,0 +1,81 @@
+"""Timing any system's rounds from outside, by the marks that its sites leave."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from benchmarks.federations.parties import SITES, UPLINK, Parties
+from benchmarks.federations.site_work import ORDERS_VARIABLE, Mark, Orders, read_marks
+
+STEP = 1e-4
+LONGEST_RUN_S = 900.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Numbers of rounds, in the order in which they are run."""
+
+    warm_up: int
+    fast: int
+    slow: int = 0
+    """On limited links."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """A round lasts from when the last site starts work until the last site does so again."""
+
+    schedule: Schedule
+    rounds_s: list[float]
+    """Those after the warm-up."""
+    cpu_s: float
+    """Of all parties together, in a mean round."""
+    bytes_a_round: float
+    peaks_mb: dict[str, list[int]]
+
+    @property
+    def fast_s(self) -> float:
+        """The median round on fast links."""
+        return median(self.rounds_s[: self.schedule.fast])
+
+    @property
+    def slow_s(self) -> float:
+        """The median round on limited links."""
+        return median(self.rounds_s[self.schedule.fast :])
+
+
+def time_rounds(parties: Parties, launch: Callable[[Parties], None], plan: Schedule) -> Timings:
+    """`launch` starts a system whose sites call `site_work.work` in round after round."""
+    paths = [parties.folder / f"{site}.marks" for site in SITES]
+    for number, (site, path) in enumerate(zip(SITES, paths, strict=True), start=1):
+        commands = parties.slowing_commands(site)
+        orders = Orders(str(path), UPLINK, number * STEP, commands, plan.warm_up + plan.fast)
+        parties.environments[site][ORDERS_VARIABLE] = json.dumps(orders)
+    launch(parties)
+    count = plan.warm_up + plan.fast + plan.slow + 1
+    parties.wait_until(
+        lambda: all(len(read_marks(path)) >= count for path in paths),
+        limit_s=LONGEST_RUN_S,
+    )
+    rounds = list(zip(*(read_marks(path)[plan.warm_up : count] for path in paths), strict=True))
+    _check_weights_move(rounds)
+    starts_s = [max(mark.time_s for mark in marks) for marks in rounds]
+    first, last = (sum(mark.traffic for mark in rounds[at]) for at in (0, -1))
+    timed = len(rounds) - 1
+    return Timings(
+        schedule=plan,
+        rounds_s=[end - start for start, end in pairwise(starts_s)],
+        cpu_s=parties.usage.cpu_seconds(starts_s[0], starts_s[-1]) / timed,
+        bytes_a_round=(last - first) / timed,
+        peaks_mb=parties.usage.peaks_mb(),
+    )
+
+
+def _check_weights_move(rounds: list[tuple[Mark, ...]]) -> None:
+    for before, after in pairwise(rounds):
+        if any(mark.sums != after[0].sums for mark in after):
+            raise RuntimeError("The sites were given different weights in one round.")
+        if any(old == new for old, new in zip(before[0].sums, after[0].sums, strict=True)):
+            raise RuntimeError("A round left a tensor as it was.")
