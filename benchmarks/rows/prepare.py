@@ -19,6 +19,8 @@ from shared_models.study.preprocessing import Preprocess
 
 SERIES = "series/lidc-0012.tar.bz2"
 NODULE = "lidc-nodules/mask/LIDC-IDRI-0012_R_4.nii.gz"
+# NIfTI stores its origin in float32.
+NIFTI_ROUNDING = 1e-3
 # pyradiomics has no mean of positive pixels.
 PEER_FEATURES = ["Mean", "Variance", "Entropy", "Skewness", "Kurtosis"]
 
@@ -28,7 +30,9 @@ def measure(options: Options) -> Comparison:
     peer = import_peer("radiomics.featureextractor", install="pyradiomics-bhklab")
     logging.getLogger("radiomics").setLevel(logging.ERROR)
     series, mask = _files(options)
-    extractor = peer.RadiomicsFeatureExtractor(preCrop=True, additionalInfo=False)
+    extractor = peer.RadiomicsFeatureExtractor(
+        preCrop=True, additionalInfo=False, geometryTolerance=NIFTI_ROUNDING
+    )
     extractor.enableImageTypes(Original={}, LoG={"sigma": [float(mm) for mm in SSF_MM if mm]})
     extractor.disableAllFeatures()
     extractor.enableFeaturesByName(firstorder=PEER_FEATURES)
