@@ -5,6 +5,7 @@ it. This one does neither: messages go straight to the installed ClientApp.
 """
 
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -17,15 +18,29 @@ from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable import inflatable_object, inflatable_protobuf_utils, inflatable_utils
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from shared_models.exchange.flower_adapter import inflate_message
 
 HEARTBEAT_S = HEARTBEAT_MIN_INTERVAL
 # A write's limit covers a whole 5 MB chunk, so it sets the slowest uplink: about 0.5 Mbit/s.
 # The server drops an upload that has stood still for 180 s.
 TIMEOUT = httpx.Timeout(30, write=170)
+# One chunk travels while the other is hashed or stored.
+TRANSFERS = 2
 # Raised when the server has dropped a message that was being sent or fetched.
 TRANSFER_ERRORS = (inflatable_utils.ObjectPullError, inflatable_utils.ObjectPushError)
+
+
+class _BodyReleaser:
+    """httpx ties a response to its stream and back, which keeps both bodies until a collection."""
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        response = call_next(context)
+        response.stream = httpx.ByteStream(response.content)
+        return response
 
 
 class SuperNode:
@@ -34,7 +49,9 @@ class SuperNode:
     def __init__(self, address: str, tls: ssl.SSLContext, key: ec.EllipticCurvePrivateKey) -> None:
         self._public_key = public_key_to_bytes(key.public_key())
         signer = NodeAuthHttpInterceptor(key, key.public_key())
-        self.fleet = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=tls)
+        self.fleet = FleetHttpClient(
+            f"https://{address}", interceptors=[signer, _BodyReleaser()], verify=tls
+        )
         # A site talks to the coordinator's port, wherever that may tell it to go.
         self.fleet._client.follow_redirects = False
         self.fleet._client.timeout = TIMEOUT
@@ -60,9 +77,11 @@ class SuperNode:
             self.fleet.PullObject, self.node, run_id
         )
         # Receipt isn't confirmed: the server keeps a message until it has the whole reply.
-        message = inflatable_utils.pull_and_inflate_object_from_tree(
-            tree, fetch, lambda object_id: None, return_type=Message
+        object_ids = {part.object_id: None for part in inflatable_object.iterate_object_tree(tree)}
+        contents = inflatable_utils.pull_objects(
+            list(object_ids), fetch, max_concurrent_pulls=TRANSFERS
         )
+        message = inflate_message(tree.object_id, contents)
         message.metadata.__dict__["_message_id"] = tree.object_id
         return message
 
@@ -80,8 +99,10 @@ class SuperNode:
             upload = inflatable_protobuf_utils.make_push_object_fn_protobuf(
                 self.fleet.PushObject, self.node, reply.metadata.run_id, response.session_id
             )
-            wanted = set(response.objects_to_push)
-            inflatable_utils.push_objects(objects, upload, object_ids_to_push=wanted)
+        # Flower's `push_objects` would make a copy of every chunk before it sent the first.
+        with ThreadPoolExecutor(TRANSFERS) as pool:
+            wanted = objects.keys() & response.objects_to_push
+            list(pool.map(lambda name: upload(name, objects[name].deflate()), wanted))
 
     def context(self, message: Message) -> Context:
         """What a ClientApp is called with. Ours keeps nothing in it."""

@@ -18,14 +18,19 @@ class WeightStore:
 
     def receive(self, parcel: Parcel, layout: Callable[[str], Layout]) -> None:
         """Take in a parcel's deliveries, and forget what is no longer wanted."""
-        for sent in parcel.deliveries.values():
+        named, deliveries = parcel.request.named_weights, parcel.deliveries.values()
+        wanted = named.union(parcel.request.keep)
+        # First too, so that the new weights can take the memory of the old.
+        self._keep(wanted | {sent.base for sent in deliveries if isinstance(sent, Update)})
+        for sent in deliveries:
             if isinstance(sent, Update):
                 if sent.base not in self._held:
                     continue
                 sent = sent.change.apply(self._held[sent.base], layout(sent.job))
             self._held[sent.digest] = sent
-        named = parcel.request.named_weights
-        wanted = named.union(parcel.request.keep)
-        self._held = {digest: held for digest, held in self._held.items() if digest in wanted}
+        self._keep(wanted)
         if missing := named - self._held.keys():
             raise DeclinedError(Failure.MISSING_WEIGHTS, ", ".join(sorted(missing)))
+
+    def _keep(self, wanted: set[str]) -> None:
+        self._held = {digest: held for digest, held in self._held.items() if digest in wanted}

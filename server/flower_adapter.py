@@ -4,7 +4,6 @@ The ServerApp runs in this process and reads the SuperLink's state directly, so 
 (submitting runs, registering nodes) and the runtime API are never served, on any port.
 """
 
-import json
 import logging
 import math
 import threading
@@ -22,7 +21,7 @@ from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.error import http_error_translator
-from flwr.supercore.inflatable import inflatable_object, inflatable_utils
+from flwr.supercore.inflatable import inflatable_object
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
@@ -32,9 +31,12 @@ from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
 from flwr.superlink.routers.fleet.router import router as fleet_router
 from starlette.middleware import Middleware
-from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import Response
 
 from server.link import LIMIT_RECORD
+from shared_models.exchange.flower_adapter import inflate_message
 from shared_models.exchange.request import Failure
 
 CHUNK_BYTES = constant.FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
@@ -194,6 +196,16 @@ class _LinkState(InMemoryLinkState):
         self.object_store.delete(asked)
 
 
+class _Translation(ProtobufTranslationMiddleware):
+    """Starlette leaves each request in a reference cycle, and with it two copies of a chunk."""
+
+    async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        try:
+            return await super().dispatch(request, call_next)
+        finally:
+            request._body, request.state.protobuf_request = b"", None
+
+
 class SuperLink(ProcessGrid):
     """The Grid of a real federation. `app` is the Fleet API, which only `keys` can sign in to."""
 
@@ -208,7 +220,7 @@ class SuperLink(ProcessGrid):
         super().__init__(run_id)
         middleware = [
             Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
-            Middleware(ProtobufTranslationMiddleware),
+            Middleware(_Translation),
             Middleware(NodeAuthMiddleware),
         ]
         self.app = FastAPI(openapi_url=None, middleware=middleware)
@@ -239,7 +251,7 @@ class SuperLink(ProcessGrid):
                 tree = inflatable_object.get_object_tree(message)
                 for object_id in dict.fromkeys(store.preregister(self.run.run_id, tree)):
                     store.put(object_id, objects[object_id].deflate())
-                limit: Any = message.content.config_records.get(LIMIT_RECORD, {"bytes": 0})
+                limit: Any = message.content.get(LIMIT_RECORD, {"bytes": 0})
                 with state.changed:
                     state.most_chunks[message_id] = math.ceil(limit["bytes"] / CHUNK_BYTES)
                     state.message_ins_store[message_id] = remove_content_from_message(message)
@@ -272,13 +284,7 @@ class SuperLink(ProcessGrid):
             reply_id = state.message_ins_id_to_message_res_id[asked]
             parts = inflatable_object.iterate_object_tree(store.get_object_tree(reply_id))
             contents = {part.object_id: store.get(part.object_id) or b"" for part in parts}
-            # An array may name one chunk many times, and so be far larger than what was sent.
-            arrays = (c for c in contents.values() if c.startswith(b"Array "))
-            lists = (json.loads(c.partition(b"\0")[2])["arraychunk_ids"] for c in arrays)
-            if sum(map(len, lists)) > state.most_chunks[asked]:
-                return None
-            reply = inflatable_utils.inflate_object_from_contents(reply_id, contents)
+            reply = inflate_message(reply_id, contents, state.most_chunks[asked])
         except Exception:  # The bytes are a site's, and Flower's parsers raise what they like.
             return None
-        is_reply = isinstance(reply, Message) and reply.metadata.reply_to_message_id == asked
-        return reply if isinstance(reply, Message) and is_reply else None
+        return reply if reply.metadata.reply_to_message_id == asked else None

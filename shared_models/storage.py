@@ -18,29 +18,43 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 OWNER_ONLY = 0o700
 LOCK_FILE = ".lock"
 PARTIAL_SUFFIX = ".partial"
+# Ours, and the file that safetensors fills before it renames it to ours.
+PARTIAL_PATTERNS = (f".{'[a-z0-9_]' * 8}{PARTIAL_SUFFIX}", f".tmp{'[A-Za-z0-9]' * 6}")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """`write_atomically`, for a writer that takes the path of the file to fill."""
     path.parent.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
-    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=PARTIAL_SUFFIX)
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=PARTIAL_SUFFIX)
+    os.close(handle)
+    partial = Path(name)
     try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(handle)
-        Path(partial).replace(path)
+        yield partial
+        partial.chmod(0o600)  # The writer may have put a file of its own there.
+        _sync(partial, os.O_RDWR)
+        partial.replace(path)
         if os.name == "posix":  # Else a power cut could undo the renaming.
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            _sync(path.parent, os.O_RDONLY)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def _sync(path: Path, access: int) -> None:
+    handle = os.open(path, access)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def write_json(path: Path, content: Mapping[str, Any], *, version: int) -> None:
@@ -90,8 +104,9 @@ def locked(folder: Path, *, taken: str, fix: str, wait_s: float = 0) -> Iterator
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what a killed `write_atomically` left. The caller has `folder` to itself."""
-    for path in folder.glob(f".{'[a-z0-9_]' * 8}{PARTIAL_SUFFIX}"):
-        path.unlink()
+    for pattern in PARTIAL_PATTERNS:
+        for path in folder.glob(pattern):
+            path.unlink()
 
 
 def unwritable(folder: Path, error: OSError) -> InputError:

@@ -61,9 +61,7 @@ class Parties:
         self._started.append(process)
         return process
 
-    def run(
-        self, party: str, *words: object, environment: Mapping[str, str] = {}
-    ) -> None:
+    def run(self, party: str, *words: object, environment: Mapping[str, str] = {}) -> None:
         """Run a command of an operator's to its end. It doesn't count in `usage`."""
         process = self.start(party, *words, environment=environment)
         self.usage.ignore(process.pid)
@@ -94,7 +92,9 @@ class Parties:
     def slowing_commands(self, site: str) -> list[str]:
         """Those that limit a site's link, each way."""
         ends = {self.namespaces[site]: UPLINK, self.namespaces[SERVER]: site}
-        return [f"tc -n {space} qdisc add dev {end} root {SLOW_LINK}" for space, end in ends.items()]
+        return [
+            f"tc -n {space} qdisc add dev {end} root {SLOW_LINK}" for space, end in ends.items()
+        ]
 
     def stop(self) -> None:
         """End the programs that were started, and all that they started."""

@@ -34,5 +34,7 @@ def measure(options: Options) -> Comparison:
             masked = arithmetic.parameters_addition(masked, mask)
         arithmetic.parameters_mod(masked, SECAGG_MODULUS)
 
-    ours, theirs = median_seconds(lambda: masks.apply(os.urandom(32), [codes]), secagg, repeats=3)
+    ours, theirs = median_seconds(
+        lambda: list(masks.masked(os.urandom(32), [codes])), secagg, repeats=3
+    )
     return Comparison(ours=ours, theirs=theirs, unit="s")

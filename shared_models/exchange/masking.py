@@ -1,11 +1,11 @@
 """Pairwise masks that cancel in the sum (Bonawitz et al. 2017, without drop-out recovery)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
@@ -37,19 +37,24 @@ class Masks:
             if (other := peer.masking_key) != own
         ]
 
-    def apply(self, seal: bytes, segments: Sequence[NDArray[Any]]) -> None:
-        """Mask unsigned arrays in place, modulo their width.
+    def masked(self, seal: bytes, segments: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+        """Each of these unsigned arrays in turn, masked in place, modulo its width.
 
         The streams follow from the request's `seal`, so replies to unequal requests sum to noise.
         No seal may be used for two different contents.
         """
         zeros = memoryview(bytes(PIECE_BYTES))
-        for secret, combine in self._pairs:
-            key = HKDF(SHA256(), 32, None, LABEL + seal).derive(secret)
-            stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-            for segment in segments:
-                step = PIECE_BYTES // segment.itemsize
-                for start in range(0, len(segment), step):
-                    piece = segment[start : start + step]
+        streams = [(_stream(secret, seal), combine) for secret, combine in self._pairs]
+        for segment in segments:
+            step = PIECE_BYTES // segment.itemsize
+            for start in range(0, len(segment), step):
+                piece = segment[start : start + step]
+                for stream, combine in streams:
                     mask = np.frombuffer(stream.update(zeros[: piece.nbytes]), piece.dtype)
                     combine(piece, mask, out=piece)
+            yield segment
+
+
+def _stream(secret: bytes, seal: bytes) -> CipherContext:
+    key = HKDF(SHA256(), 32, None, LABEL + seal).derive(secret)
+    return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()

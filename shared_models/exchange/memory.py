@@ -5,8 +5,8 @@ from functools import cache
 
 
 def release_messages() -> None:
-    """Call after each round. The HTTP libraries leave each body in a reference cycle, and Python,
-    which counts objects and not bytes, would let gigabytes of them pile up before it looked."""
+    """Call after each round. Flower and the HTTP libraries leave reference cycles, some around
+    large buffers, and Python, which counts objects and not bytes, would let those pile up."""
     _set_aside_the_libraries()
     gc.collect()
 

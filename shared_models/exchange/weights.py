@@ -1,5 +1,6 @@
 """A network's weights as a value that every party names by the same digest."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from shared_models.errors import InputError
-from shared_models.storage import write_atomically
+from shared_models.storage import replacing
 
 Floats = NDArray[np.float32]
 
@@ -33,6 +34,11 @@ class Weights:
         return cls({name: t.cpu().numpy().copy() for name, t in _floats(network).items()})
 
     @classmethod
+    def view(cls, network: nn.Module) -> Self:
+        """A network's weights, uncopied where they can be: good only until the network changes."""
+        return cls({name: t.cpu().contiguous().numpy() for name, t in _floats(network).items()})
+
+    @classmethod
     def read(cls, path: Path, digest: str) -> Self:
         """Read stored weights, which must have `digest`."""
         fix = "Restore the folder from a copy"
@@ -46,7 +52,11 @@ class Weights:
 
     def write(self, path: Path, metadata: dict[str, str] | None = None) -> None:
         """Store the weights as safetensors."""
-        write_atomically(path, safetensors.numpy.save(dict(self.arrays), metadata))
+        with replacing(path) as partial:
+            try:
+                safetensors.numpy.save_file(dict(self.arrays), partial, metadata)
+            except SafetensorError as error:
+                raise OSError(errno.EIO, str(error)) from error
 
     def load_into(self, network: nn.Module) -> None:
         """Set every weight of `network`."""

@@ -1,7 +1,7 @@
 """Parcels and replies as Flower records: one flat buffer a message, since Flower pays per array."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -24,6 +24,8 @@ MESSAGE_TYPE = "train"
 # Tells a site that the run is over; its content is a `farewell_content`.
 FAREWELL_TYPE = "query"
 
+Record = TypeVar("Record", ArrayRecord, ConfigRecord)
+
 
 class _Header(Strict):
     request: Request
@@ -38,8 +40,8 @@ def buffer_content(buffer: bytes) -> RecordDict:
 
 
 def buffer_of(content: RecordDict) -> bytes:
-    """What `buffer_content` was given."""
-    return content.array_records["arrays"]["buffer"].data
+    """What `buffer_content` was given. Raises `KeyError` for other content."""
+    return _record(content, "arrays", ArrayRecord)["buffer"].data
 
 
 def parcel_content(parcel: Parcel) -> RecordDict:
@@ -58,7 +60,7 @@ def parcel_content(parcel: Parcel) -> RecordDict:
 
 def parcel_of(content: RecordDict) -> Parcel:
     """What `parcel_content` was given."""
-    record = content.config_records["header"]
+    record = _record(content, "header", ConfigRecord)
     if record["version"] != VERSION:
         detail = f"this site runs {VERSION}, the coordinator {record['version']!r}"
         raise DeclinedError(Failure.OTHER_VERSION, detail)
@@ -81,4 +83,11 @@ def farewell_content(*, finished: bool) -> RecordDict:
 
 def has_finished(farewell: RecordDict) -> bool:
     """What `farewell_content` was given."""
-    return farewell.config_records["farewell"]["finished"] is True
+    return _record(farewell, "farewell", ConfigRecord)["finished"] is True
+
+
+def _record(content: RecordDict, name: str, kind: type[Record]) -> Record:
+    """Flower's views by kind are reference cycles, which would keep a buffer until a collection."""
+    if not isinstance(record := content[name], kind):
+        raise KeyError(name)
+    return record

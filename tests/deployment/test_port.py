@@ -1,8 +1,11 @@
 """The coordinator's port and a site's connection to it, over TLS on loopback."""
 
+import gc
 import http.client
+import os
 import ssl
 import time
+import tracemalloc
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -79,6 +82,26 @@ def test_a_message_of_many_chunks_goes_there_and_back_and_leaves_nothing(grid, n
     assert buffer_of(reply.content) == content[::-1]
     assert grid.connected() == [True, False]
     assert is_empty(grid)
+
+
+def test_no_chunk_waits_for_the_garbage_collector(grid, node):
+    def exchange(size):
+        asked = ask(grid, os.urandom(size), size)
+        message = node.pull()
+        node.push(Message(buffer_content(buffer_of(message.content)[::-1]), reply_to=message))
+        assert [len(buffer_of(reply.content)) for reply in grid.pull_messages(asked)] == [size]
+
+    exchange(1)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        exchange(6 * CHUNK_BYTES)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    # The server's threads may not yet have let go of the last two.
+    assert held < 3 * CHUNK_BYTES
 
 
 def test_a_site_that_restarts_mid_reply_gets_its_message_again(parties, grid, node, monkeypatch):

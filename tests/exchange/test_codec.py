@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from torch import nn
 
-from shared_models.exchange.codec import BLOCK, Change, Layout, Scale
+from shared_models.exchange.codec import BLOCK, PIECE, Change, Layout, Scale
 from shared_models.exchange.weights import Weights
 from shared_models.training.network import Network
 
 
 class Small(Network):
-    def __init__(self):
+    def __init__(self, width=BLOCK + 1):
         super().__init__()
-        self.dense, self.norm = nn.Linear(BLOCK + 1, 3), nn.BatchNorm1d(3)
+        self.dense, self.norm = nn.Linear(width, 3), nn.BatchNorm1d(3)
         self.norm.requires_grad_(False)
 
     def read(self, example):
@@ -61,3 +61,41 @@ def test_a_change_moves_parameters_sets_statistics_and_leaves_the_rest(layout):
     np.testing.assert_array_equal(after.arrays["norm.running_var"], np.float32([1e-9, 2, 3]))
     np.testing.assert_array_equal(after.arrays["norm.weight"], before.arrays["norm.weight"])
     assert "norm.num_batches_tracked" not in after.arrays
+
+
+def test_working_in_pieces_gives_the_bits_of_the_plain_arithmetic():
+    networks, rng = [Small(PIECE - 100) for _ in range(2)], np.random.default_rng(0)
+    layout, before, after = Layout(networks[0]), Weights.of(networks[0]), Weights.view(networks[1])
+    values = layout.difference(after, before) * np.float32(0.3)
+    starts = layout.block_sizes.cumsum() - layout.block_sizes
+    peaks = np.maximum.reduceat(np.abs(values), starts)
+    np.testing.assert_array_equal(layout.peaks(values), peaks)
+
+    scale = Scale(layout, peaks * rng.uniform(0.8, 1.5, len(peaks)).astype(np.float32), 682)
+    steps = (scale.ranges / np.float32(682)).repeat(layout.block_sizes)
+    dither = np.random.default_rng(1).random(layout.size, np.float32)
+    plain = np.floor(values / steps + dither).clip(-682, 682)
+    outside = np.split(np.abs(values / steps) > 682, layout.tensor_sizes.cumsum()[:-1])
+    assert outside[0].any()
+    for codes, saturated in (
+        scale.encode(values, np.random.default_rng(1)),
+        scale.encode_change(after, before, 0.3, np.random.default_rng(1)),
+    ):
+        np.testing.assert_array_equal(codes, plain)
+        assert saturated.tolist() == [tensor.sum() for tensor in outside]
+        np.testing.assert_array_equal(scale.decode(codes), plain * steps)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_is_never_encoded(scale, value):
+    values = np.zeros(scale.layout.size, np.float32)
+    values[-1] = value
+    with pytest.raises(FloatingPointError, match=r"dense\.bias"):
+        scale.encode(values, np.random.default_rng(0))
+
+
+def test_ranges_or_codes_of_another_layout_are_refused(scale):
+    with pytest.raises(ValueError, match="6 ranges for 5 blocks"):
+        Scale(scale.layout, np.ones(6, np.float32), 100)
+    with pytest.raises(ValueError, match="codes for"):
+        scale.decode(np.zeros(scale.layout.size + 1, np.int8))

@@ -1,9 +1,16 @@
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from shared_models.exchange.vector import Encoding, Field, Total, VectorFormat, code_limit
+from shared_models.exchange.vector import (
+    PIECE_CODES,
+    Encoding,
+    Field,
+    Total,
+    VectorFormat,
+    code_limit,
+)
 from shared_models.study.schema import MAX_SITES
 from tests.made_up import masked_roster
 
@@ -18,6 +25,9 @@ def summed(vector_format, contributions):
 
 
 @example(sites=MAX_SITES, length=3, seed=0)
+@example(sites=3, length=2 * PIECE_CODES + 1, seed=0)
+@example(sites=9, length=PIECE_CODES + 2, seed=0)
+@settings(deadline=None)
 @given(sites=st.integers(1, 20), length=st.integers(2, 41), seed=st.integers(0, 99))
 def test_the_total_is_exact_even_when_every_site_is_at_its_limit(sites, length, seed):
     rng, limit = np.random.default_rng(seed), code_limit(sites)
@@ -29,10 +39,13 @@ def test_the_total_is_exact_even_when_every_site_is_at_its_limit(sites, length, 
         "codes": Field(Encoding.CODE, (length,)),
         "counts": Field(Encoding.COUNT, (2, 3)),
         "reals": Field(Encoding.REAL, (4,)),
+        "more codes": Field(Encoding.CODE, (length - 1,)),
     }
-    rows = [dict(zip(fields, row, strict=True)) for row in zip(codes, counts, reals, strict=True)]
+    columns = zip(codes, counts, reals, -codes[:, 1:], strict=True)
+    rows = [dict(zip(fields, row, strict=True)) for row in columns]
     totals = summed(VectorFormat(fields, sites), rows)
     np.testing.assert_array_equal(totals["codes"], codes.sum(0))
+    np.testing.assert_array_equal(totals["more codes"], -codes[:, 1:].sum(0))
     np.testing.assert_array_equal(totals["counts"], counts.sum(0))
     np.testing.assert_allclose(totals["reals"], reals.sum(0), rtol=1e-10, atol=1e-9)
 

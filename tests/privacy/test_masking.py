@@ -62,8 +62,8 @@ def test_uploads_look_uniform_and_only_the_whole_sum_of_one_request_is_not_noise
 
 def test_no_part_of_a_stream_repeats():
     segments = [np.zeros(100_000, np.uint64), np.zeros(400_000, np.uint16)]
-    masked_roster(2)[0].apply(b"seal", segments)
-    words = np.concatenate([segment.view(np.uint64) for segment in segments])
+    masked = masked_roster(2)[0].masked(b"seal", segments)
+    words = np.concatenate([segment.view(np.uint64) for segment in masked])
     assert len(np.unique(words)) == len(words)
 
 
@@ -82,7 +82,8 @@ def test_a_key_that_agrees_the_same_secret_as_anothers_cancels_no_mask():
     assert texts == sorted(texts)
     assert own.exchange(twin) == own.exchange(honest.public_key())
     vector = np.zeros(5000, np.uint64)
-    Masks(own, [Member(name="x", masking_key=text) for text in texts]).apply(b"seal", [vector])
+    masks = Masks(own, [Member(name="x", masking_key=text) for text in texts])
+    (vector,) = masks.masked(b"seal", [vector])
     assert looks_uniform(vector.tobytes())
 
 
