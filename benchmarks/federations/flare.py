@@ -54,7 +54,7 @@ def _require(python: Path, modules: Sequence[str]) -> None:
 
 def _project() -> dict[str, object]:
     server = {"fed_learn_port": PORT, "default_host": SERVER_ADDRESS}
-    participants = [
+    participants: list[dict[str, object]] = [
         {"name": SERVER_NAME, "type": "server", **server},
         {"name": ADMIN, "type": "admin", "role": "project_admin"},
         *({"name": site, "type": "client"} for site in SITES),

@@ -5,9 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
+from typing import Literal, NamedTuple
 
 from benchmarks.federations.parties import SITES, UPLINK, Parties
 from benchmarks.federations.site_work import ORDERS_VARIABLE, Mark, Orders, read_marks
+from benchmarks.federations.usage import Usage
+
+Speed = Literal["fast", "slow"]
 
 STEP = 1e-4
 LONGEST_RUN_S = 900.0
@@ -23,27 +27,22 @@ class Schedule:
     """On limited links."""
 
 
+class Cost(NamedTuple):
+    """Of a round, which lasts from when the last site starts work until the last does so again."""
+
+    seconds: float
+    """The median."""
+    cpu_seconds: float
+    """The mean, of all parties together."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Timings:
-    """A round lasts from when the last site starts work until the last site does so again."""
+    """What a schedule's rounds cost."""
 
-    schedule: Schedule
-    rounds_s: list[float]
-    """Those after the warm-up."""
-    cpu_s: float
-    """Of all parties together, in a mean round."""
+    costs: dict[Speed, Cost]
     bytes_a_round: float
     peaks_mb: dict[str, list[int]]
-
-    @property
-    def fast_s(self) -> float:
-        """The median round on fast links."""
-        return median(self.rounds_s[: self.schedule.fast])
-
-    @property
-    def slow_s(self) -> float:
-        """The median round on limited links."""
-        return median(self.rounds_s[self.schedule.fast :])
 
 
 def time_rounds(parties: Parties, launch: Callable[[Parties], None], plan: Schedule) -> Timings:
@@ -63,14 +62,20 @@ def time_rounds(parties: Parties, launch: Callable[[Parties], None], plan: Sched
     _check_weights_move(rounds)
     starts_s = [max(mark.time_s for mark in marks) for marks in rounds]
     first, last = (sum(mark.traffic for mark in rounds[at]) for at in (0, -1))
-    timed = len(rounds) - 1
+    phases: dict[Speed, list[float]] = {
+        "fast": starts_s[: plan.fast + 1],
+        "slow": starts_s[plan.fast :],
+    }
     return Timings(
-        schedule=plan,
-        rounds_s=[end - start for start, end in pairwise(starts_s)],
-        cpu_s=parties.usage.cpu_seconds(starts_s[0], starts_s[-1]) / timed,
-        bytes_a_round=(last - first) / timed,
+        costs={speed: _cost(s, parties.usage) for speed, s in phases.items() if len(s) > 1},
+        bytes_a_round=(last - first) / (len(rounds) - 1),
         peaks_mb=parties.usage.peaks_mb(),
     )
+
+
+def _cost(starts_s: list[float], usage: Usage) -> Cost:
+    rounds_s = [end - start for start, end in pairwise(starts_s)]
+    return Cost(median(rounds_s), usage.cpu_seconds(starts_s[0], starts_s[-1]) / len(rounds_s))
 
 
 def _check_weights_move(rounds: list[tuple[Mark, ...]]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.federations import flare, flower, ours
 from benchmarks.federations.parties import SITES, Parties, isolated_parties
-from benchmarks.federations.timing import Schedule, Timings, time_rounds
+from benchmarks.federations.timing import Schedule, Speed, Timings, time_rounds
 from benchmarks.row import Comparison, Options
 
 
@@ -40,12 +40,12 @@ WAN_ROWS = {
 
 def loopback(peer: str, load: Load, options: Options) -> Comparison:
     """On links that cost only the processor's time."""
-    return _compare(peer, load, options, lambda timings: timings.fast_s)
+    return _compare(peer, load, options, "fast")
 
 
 def wan(peer: str, options: Options) -> Comparison:
     """On a link of 100 Mbit/s for each site."""
-    return _compare(peer, SWIN, options, lambda timings: timings.slow_s)
+    return _compare(peer, SWIN, options, "slow")
 
 
 def traffic(options: Options) -> Comparison:
@@ -55,17 +55,15 @@ def traffic(options: Options) -> Comparison:
     return Comparison(ours=sent / 1e6, theirs=2 * len(SITES) * 4 * values / 1e6, unit="MB")
 
 
-def _compare(
-    peer: str, load: Load, options: Options, seconds: Callable[[Timings], float]
-) -> Comparison:
+def _compare(peer: str, load: Load, options: Options, speed: Speed) -> Comparison:
     # The peer goes first, so that a missing one costs no time.
     found = {system: _timings(system, load, options) for system in (peer, "ours")}
-    cpu = " against ".join(f"{found[system].cpu_s:.3g}" for system in ("ours", peer))
+    theirs, own = (timings.costs[speed] for timings in found.values())
     return Comparison(
-        ours=seconds(found["ours"]),
-        theirs=seconds(found[peer]),
+        ours=own.seconds,
+        theirs=theirs.seconds,
         unit="s",
-        note=f"CPU seconds a round: {cpu}",
+        note=f"CPU seconds: {own.cpu_seconds:.3g} against {theirs.cpu_seconds:.3g}",
         peaks_mb={f"{NAMES[system]}, {load.name}": one.peaks_mb for system, one in found.items()},
     )
 
@@ -94,4 +92,4 @@ def _schedule(system: str, load: Load, options: Options) -> Schedule:
     if system == "flower":
         # Each message starts a process, so nothing gets warm; and Swin-B takes a minute.
         return replace(schedule, warm_up=0, fast=1 if load is SWIN else 2)
-    return replace(schedule, warm_up=0, fast=0) if system == "flare-float16" else schedule
+    return replace(schedule, fast=0) if system == "flare-float16" else schedule
