@@ -10,18 +10,18 @@ from server.app import make_server_app, open_run
 from server.flower_adapter import FLEET_PATHS, SuperLink
 from server.link import say_farewell
 from server.outputs import results_of
-from server.pool import prepare_pool
+from server.pool import prepare_pool, public_credits
 from server.port import gate, listening
 from server.public_jobs import check_pool, needs_pool
 from server.roster import issued_study, study_to_run
 from server.setup import current_invitation
 from server.status import new_status
 from server.watch import FolderChangedError, Watch, stamps
+from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
 from shared_models.evaluation.results import Results
 from shared_models.preprocess.cache import Cohort
 from shared_models.storage import locked
-from shared_models.study.plan import plan
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, Say
 from shared_models.training.backbones import Pretrained
@@ -84,21 +84,23 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
             folder=folder,
             first_stamps=first_stamps,
             status=status,
-            jobs=plan(study),
+            study=study,
             record=state.record,
             connected=grid.connected,
             say=say,
         )
         app = make_server_app(
-            study=study,
+            bench=Workbench(study, options.runtime),
             state=state,
             public=pool,
             folder=out,
-            runtime=options.runtime,
             on_progress=on_progress,
             say=say,
             on_wait=watch,
             on_step=watch.stepped,
+            credits=public_credits(options.public or folder / names.PUBLIC_FOLDER)
+            if pool.cases
+            else (),
         )
         try:
             grid.run_app(app)
@@ -111,7 +113,7 @@ def _run(options: Options, on_progress: OnProgress, say: Say) -> tuple[Results, 
                 watch.publish()
                 say("Telling the sites that the run is over.")
                 say_farewell(grid, finished=status.state == "finished")
-    return results_of(study, state, pool.cases), out
+    return results_of(study, state), out
 
 
 def _public_pool(options: Options, study: Study, on_progress: OnProgress, say: Say) -> Cohort:
