@@ -55,7 +55,7 @@ def launch(parties: Parties, *, backbone: str, shared: Path) -> None:
 
 
 def _study(backbone: str) -> dict[str, Any]:
-    swin = {"backbone": backbone, "pretrained": False, "trainable": "all"}
+    swin = {"backbone": backbone, "pretrained": False, "trainable": "all", "stride": 32}
     return {
         "recipe": "demo",
         "synthetic": True,
@@ -63,6 +63,8 @@ def _study(backbone: str) -> dict[str, Any]:
         "split": {"folds": 3, "validation": 0.35},
         "preprocess": {"patch_size": 224, "cae_size": 32},
         "distillation": {"models": []},
+        "federation": {"method": "fedavg"},
+        "baselines": {"size": False},
         "ivista": {
             "swin": swin | {"rounds": 1000, "patience": 0, "learning_rate": 1e-3},
             **{name: {"rounds": 0} for name in UNTRAINED},

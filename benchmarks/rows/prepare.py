@@ -40,7 +40,7 @@ def measure(options: Options) -> Comparison:
     def ours() -> float:
         lesion = read_lesion(Case(case_id="1", patient_id="1", image=series, mask=mask))
         assert isinstance(lesion.image, Scan) and lesion.mask
-        return radiomic_features(lesion.image, lesion.mask, Preprocess())["ssf0_mean"]
+        return radiomic_features(lesion.image, lesion.mask, Preprocess(shape=False))["ssf0_mean"]
 
     def theirs() -> float:
         image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(series)))

@@ -22,7 +22,7 @@ class Load:
     schedule: Schedule
 
 
-EMPTY = Load("1 KB", ours.ONE_KILOBYTE, Schedule(warm_up=3, fast=15))
+EMPTY = Load("1 KB", ours.ONE_KILOBYTE, Schedule(warm_up=5, fast=15))
 SWIN = Load("Swin-B", "swin_base_patch4_window7_224", Schedule(warm_up=1, fast=3))
 NAMES = {
     "ours": "LungFed",
