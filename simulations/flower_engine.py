@@ -33,6 +33,7 @@ from simulations.setup import SIMULATED_POLICY, Prepared, Setup
 from simulations.sheets import write_sheet
 
 HOST = "127.0.0.1"
+COORDINATOR_FOLDER = "coordinator"
 LOG_FILE = "commands.log"
 LOG_LINES_SHOWN = 8
 POLL_S = 1.0
@@ -43,8 +44,14 @@ Words = Sequence[object]
 
 def rehearse(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> Results:
     """Run the server and each site as its own process, over TLS on loopback."""
-    coordinator, sites = setup.out / "coordinator", prepared.site_folders(setup.out)
-    _set_up(setup, prepared, coordinator, on_progress)
+    set_up(setup, prepared, on_progress)
+    run_parties(setup, prepared, on_progress)
+    return _with_pooled(setup, prepared, on_progress)
+
+
+def run_parties(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> None:
+    """From starting the server and the clients until they have all ended."""
+    coordinator, sites = setup.out / COORDINATOR_FOLDER, prepared.site_folders(setup.out)
     start: list[object] = ["server", "start", "--out", setup.out]
     if prepared.pool.cases:
         rows = _rows(prepared, prepared.pool) if prepared.public is None else []
@@ -73,7 +80,6 @@ def rehearse(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> Resul
                 on_progress("Rounds", status.round, status.round + status.rounds_left)
         for process in processes.values():
             process.wait()  # The sites are writing their own reports.
-    return _with_pooled(setup, prepared, on_progress)
 
 
 def _with_pooled(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> Results:
@@ -86,9 +92,9 @@ def _with_pooled(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> R
     return results
 
 
-def _set_up(setup: Setup, prepared: Prepared, coordinator: Path, on_progress: OnProgress) -> None:
+def set_up(setup: Setup, prepared: Prepared, on_progress: OnProgress) -> None:
     """Every step may be repeated, so an interrupted rehearsal resumes."""
-    sites = prepared.site_folders(setup.out)
+    coordinator, sites = setup.out / COORDINATOR_FOLDER, prepared.site_folders(setup.out)
     with socket.create_server((HOST, 0)) as probe:
         address = ["--host", HOST, "--port", probe.getsockname()[1]]
     if is_repeated := (coordinator / names.ADDRESS_FILE).exists():

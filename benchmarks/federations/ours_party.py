@@ -23,7 +23,7 @@ class OneKilobyte(nn.Module):
         super().__init__()
         self.values = nn.Parameter(torch.randn(252))
 
-    def reset_classifier(self, classes: int) -> None:
+    def reset_classifier(self, classes: int, pooling: str) -> None:
         """It has none."""
 
 

@@ -60,6 +60,7 @@ def read_series(path: Path, wanted: str | None = None) -> Scan:
             patient_id=middle.file.patient_id,
             series_uid=series.uid or None,
             frame_of_reference_uid=text(middle.file.header, "FrameOfReferenceUID") or None,
+            manufacturer=text(middle.file.header, "Manufacturer"),
             dicom_frames=frames,
         )
 

@@ -27,7 +27,7 @@ _KEPT = """
     PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue RescaleIntercept RescaleSlope RescaleType
     SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
-    ExtendedOffsetTable ExtendedOffsetTableLengths
+    ExtendedOffsetTable ExtendedOffsetTableLengths Manufacturer
 """
 KEPT_TAGS = [keyword_dict[keyword] for keyword in _KEPT.split()]
 # Words in ImageType that mark scouts, dose reports and screenshots, which may be stored as CT.

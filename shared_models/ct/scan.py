@@ -44,6 +44,7 @@ class Scan:
     """The DICOM PatientID. Like the two UIDs, it must never be stored."""
     series_uid: str | None = field(default=None, repr=False)
     frame_of_reference_uid: str | None = field(default=None, repr=False)
+    manufacturer: str = field(default="", repr=False)
     dicom_frames: Sequence["PlacedFrame"] = field(default=(), repr=False)
     """Where each slice is stored, if the scan is DICOM."""
 

@@ -23,8 +23,10 @@ class BilateralBranchNetwork(Bilateral):
 
     def __init__(self, settings: Kdbbn, *, groups: int, pretrained: Pretrained | None) -> None:
         super().__init__(settings)
-        self.representation = make_backbone(settings.representation, pretrained, settings.stride)
-        self.rebalance = make_backbone(settings.rebalance, pretrained, settings.stride)
+        self.representation, self.rebalance = (
+            make_backbone(name, pretrained, settings.stride, settings.pooling)
+            for name in (settings.representation, settings.rebalance)
+        )
         if settings.normalisation == "frozen" and not settings.pretrained:
             _use_group_norm(self)
         self.widths = [self.representation.num_features, self.rebalance.num_features]
@@ -67,7 +69,7 @@ class BilateralBranchNetwork(Bilateral):
     def class_activation_maps(self, grey: Tensor) -> Tensor:
         """(slices, size, size) of grey levels to (slices, groups, size, size).
 
-        A map's mean plus the head's bias is that slice's logit.
+        With average pooling, a map's mean plus the head's bias is that slice's logit.
         """
         images = _in_colour(grey)
         widths: Sequence[int] = list(self.widths)

@@ -47,7 +47,7 @@ def cache_scan(settings: Settings, job: Job) -> dict[Path, InputError]:
     token = patient_token(image.patient_id if isinstance(image, Scan) else None, settings.link_key)
     study, scanner = settings.study, UNKNOWN_SCANNER
     if isinstance(image, Scan):
-        scanner = Scanner.of(image.spacing_mm[0], "")
+        scanner = Scanner.of(image.spacing_mm[0], image.manufacturer)
     refusals = {}
     for file, case in job.items():
         try:

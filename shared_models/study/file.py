@@ -41,8 +41,14 @@ def make_study(stated: Mapping[str, Any], *, source: object = "study") -> Study:
     """A study from the keys that a file would hold; every problem is named by its key."""
     base = Study().model_dump(mode="json")
     recipes = [name for name in ("paper", "demo") if stated.get("recipe") == name]
-    if isinstance(privacy := stated.get("privacy"), Mapping) and privacy.get("epsilon"):
+    if _stated(stated, "privacy").get("epsilon"):
         recipes.append("private")
+    elif not recipes:
+        tables = {
+            "swin": _stated(_stated(stated, "ivista"), "swin"),
+            "kdbbn": _stated(stated, "kdbbn"),
+        }
+        recipes = [f"{name}_whole" for name, table in tables.items() if _trains_whole(table)]
     for recipe in recipes:
         text = (files(__package__) / "recipes" / f"{recipe}.toml").read_text(encoding="utf-8")
         base = _overlay(base, tomllib.loads(text))
@@ -50,6 +56,16 @@ def make_study(stated: Mapping[str, Any], *, source: object = "study") -> Study:
         return Study.model_validate(_overlay(base, stated))
     except ValidationError as error:
         raise key_errors(source, error, base) from error
+
+
+def _stated(table: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    inner = table.get(name)
+    return inner if isinstance(inner, Mapping) else {}
+
+
+def _trains_whole(table: Mapping[str, Any]) -> bool:
+    """A last layer alone would learn nothing from a backbone without published weights."""
+    return bool(table.get("trainable", "all" if table.get("pretrained") is False else "") == "all")
 
 
 def key_errors(source: object, error: ValidationError, known: Mapping[str, Any]) -> LungFedError:

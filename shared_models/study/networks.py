@@ -45,7 +45,8 @@ class Classifier(Training):
 
     trainable: Literal["all", "head"] = "all"
     """`head` trains that layer alone, on standardised features that are computed once; of a
-    residual fusion, the weight of each branch."""
+    residual fusion, the weight of each branch. Under `default`, stating `all` for Swin or KDBBN,
+    or `pretrained = false`, brings in settings that suit it."""
 
 
 class Swin(Classifier):
@@ -123,6 +124,8 @@ class Kdbbn(Classifier):
     """A timm CNN, or `resnet_demo`."""
     stride: Stride = 16
     """Each backbone ends where its feature map is this many times smaller than the image."""
+    pooling: Literal["avg", "max"] = "avg"
+    """Of that map. `max` keeps a small nodule from being averaged away, if all layers train."""
     image: Extractor = "sroi_black"
     """What the representation branch trains on, and both branches predict from."""
     pretrained: bool = True
@@ -148,5 +151,9 @@ class Distillation(Section):
     """Which of the study's models are distilled. I-VISTA needs public scans with masks."""
     temperature: float = Field(5.0, gt=0, le=100)
     """Softens M1's labels and the student's answers."""
-    teacher: Training = Training(rounds=2, learning_rate=1e-4, keep="last")
-    student: Training = Training(rounds=2, learning_rate=1e-4)
+    teacher: Training = Training(
+        rounds=2, optimiser="adam", learning_rate=1e-4, weight_decay=0.25, keep="last"
+    )
+    student: Training = Training(
+        rounds=3, batch_size=32, optimiser="adam", learning_rate=5e-4, weight_decay=0.25
+    )

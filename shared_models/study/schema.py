@@ -67,7 +67,16 @@ class Study(Section):
     split: Splitting = Splitting()
     preprocess: Preprocess = Preprocess()
     ivista: Ivista = Ivista()
-    kdbbn: Kdbbn = Kdbbn(trainable="head", rounds=12, epochs=3, learning_rate=1e-3, keep="last")
+    kdbbn: Kdbbn = Kdbbn(
+        trainable="head",
+        rounds=12,
+        epochs=3,
+        batch_size=24,
+        optimiser="adam",
+        learning_rate=1e-3,
+        weight_decay=0.25,
+        keep="last",
+    )
     distillation: Distillation = Distillation()
     federation: Federation = Federation()
     baselines: Baselines = Baselines()

@@ -32,12 +32,13 @@ class Pretrained:
 
 
 class Trunk(nn.Module):
-    """A backbone's stages up to one whose feature map it averages."""
+    """A backbone's stages up to one whose feature map it pools."""
 
-    def __init__(self, backbone: Any, stage: int) -> None:
+    def __init__(self, backbone: Any, stage: int, pooling: str) -> None:
         super().__init__()
         last = backbone.feature_info[stage]
         self.num_features: int = last["num_chs"]
+        self._pool = torch.amax if pooling == "max" else torch.mean
         self._channels_last = getattr(backbone, "output_fmt", None) == "NHWC"
         self.stages = FeatureListNet(backbone, (stage,), flatten_sequential="." in last["module"])
 
@@ -47,14 +48,16 @@ class Trunk(nn.Module):
         return maps.permute(0, 3, 1, 2) if self._channels_last else maps
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.forward_features(images).mean((2, 3))
+        return self._pool(self.forward_features(images), (2, 3))
 
 
 def make_backbone(
-    name: str, pretrained: Pretrained | None, stride: int = 32, **options: Any
+    name: str, pretrained: Pretrained | None, stride: int = 32, pooling: str = "avg", **options: Any
 ) -> Any:
     """A backbone that gives pooled features. It has all its published weights, or none."""
     backbone = _whole_backbone(name, pretrained, options)
+    # Not `num_classes=0` when it is made: with that, timm lets missing tensors pass in silence.
+    backbone.reset_classifier(0, pooling)
     if stride == 32:
         return backbone
     stages = backbone.feature_info
@@ -62,7 +65,8 @@ def make_backbone(
         raise LungFedError(f"{name} can't end at a stride of {stride}. Set stride = 32.")
     if stages[-1]["reduction"] == stride:
         return backbone
-    return Trunk(backbone, max(i for i, stage in enumerate(stages) if stage["reduction"] == stride))
+    last = max(index for index, stage in enumerate(stages) if stage["reduction"] == stride)
+    return Trunk(backbone, last, pooling)
 
 
 def _whole_backbone(name: str, pretrained: Pretrained | None, options: dict[str, Any]) -> Any:
@@ -83,8 +87,6 @@ def _whole_backbone(name: str, pretrained: Pretrained | None, options: dict[str,
         raise LungFedError(f"{name} has no published weights. Set pretrained = false in the study.")
     else:
         backbone = _with_weights(name, pretrained.folder, options)
-    # Not `num_classes=0` above: with that, timm lets missing tensors pass in silence.
-    backbone.reset_classifier(0)
     return backbone
 
 

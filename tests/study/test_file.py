@@ -94,3 +94,13 @@ def test_a_file_that_is_no_study_is_refused(tmp_path, content, message):
 
 def test_the_example_studies_are_valid():
     assert {read_study(path).models for path in EXAMPLES} == {("ivista",), ("kdbbn",)}
+
+
+@pytest.mark.parametrize("change", [{"trainable": "all"}, {"pretrained": False}])
+def test_training_whole_networks_brings_rates_that_suit_them(change):
+    default, whole = make_study({}), make_study({"kdbbn": change | {"epochs": 7}})
+    assert (whole.kdbbn.trainable, whole.kdbbn.optimiser, whole.kdbbn.epochs) == ("all", "adamw", 7)
+    assert whole.ivista == default.ivista
+    swin = make_study({"ivista": {"swin": change}}).ivista.swin
+    assert swin.trainable == "all"
+    assert swin.learning_rate < default.ivista.swin.learning_rate
