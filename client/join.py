@@ -85,4 +85,7 @@ def join(folder: Path, runtime: Runtime, say: Say) -> None:
         if not serve(make_client_app(current, folder, say), invitation, key, folder, say):
             raise LungFedError("The run has failed. The coordinator can say why.")
     say("The study has finished.")
-    say(f"This site's copy of the model, and its own report, are in {report_on(folder)}.")
+    try:
+        say(f"This site's copy of the model, and its own report, are in {report_on(folder)}.")
+    except LungFedError as error:
+        say(f"This site's own report was not written. {error} `flwr client report` tries again.")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from shared_models.evaluation.counts import REPLICATES
 from shared_models.evaluation.results import Results
+from shared_models.evaluation.tables import MODELS
 from shared_models.preprocess.radiomics import feature_names
-from shared_models.study.networks import Classifier
+from shared_models.study.networks import Classifier, Model
 from shared_models.study.schema import Study
 
 METHODS = {"fedavg": "federated averaging", "fedprox": "FedProx", "fedadam": "FedAdam"}
@@ -21,7 +22,7 @@ def describe_models(study: Study) -> Iterator[str]:
     if "ivista" in study.models:
         swin = study.ivista.swin
         yield (
-            f"I-VISTA told {', '.join(study.groups('ivista'))} apart by criss-cross attention"
+            f"I-VISTA classified lesions as {_either(study, 'ivista')} by criss-cross attention"
             f"{', with a residual path,' * study.ivista.fusion.residual} over a Swin Transformer "
             f"({swin.backbone}; {_trained(swin, swin.pretrained)}), a CAE-Transformer and "
             f"{len(feature_names(study.preprocess))} radiomic features."
@@ -30,10 +31,15 @@ def describe_models(study: Study) -> Iterator[str]:
         kdbbn = study.kdbbn
         alpha = kdbbn.alpha if kdbbn.alpha_schedule == "fixed" else "scheduled"
         yield (
-            f"KDBBN told {', '.join(study.groups('kdbbn'))} apart with a representation branch "
+            f"KDBBN classified lesions as {_either(study, 'kdbbn')} with a representation branch "
             f"({kdbbn.representation}) and a rebalance branch ({kdbbn.rebalance}; "
             f"{_trained(kdbbn, kdbbn.pretrained)}; alpha {alpha})."
         )
+
+
+def _either(study: Study, model: Model) -> str:
+    *others, last = study.groups(model)
+    return f"{', '.join(others)} or {last}"
 
 
 def _trained(settings: Classifier, pretrained: bool) -> str:
@@ -72,7 +78,7 @@ def _analysis(study: Study, results: Results) -> Iterator[str]:
     for name, distilled in results.distillation.items():
         kept = sum(fold.distillation[name].student_kept for fold in results.folds)
         yield (
-            f"A student of {'KDBBN' if name == 'kdbbn' else 'I-VISTA'} was distilled on "
+            f"A student of {MODELS[name]} was distilled on "
             f"{distilled.public_scans} unlabelled cases at temperature "
             f"{study.distillation.temperature:g}, and kept where it validated no worse than its "
             f"teacher ({kept} of {len(results.folds)} folds)."

@@ -57,6 +57,7 @@ def write_results(
         cohort=of_cohort,
         fewest_shown=cohort.FEWEST_SHOWN,
         methods=methods_paragraph(study, results) if results.participation else "",
+        is_calibrated=not study.is_private,
         mistakes=mistakes,
     )
     write_atomically(folder / REPORT_FILE, page)

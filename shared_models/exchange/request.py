@@ -124,8 +124,8 @@ _EXPLANATIONS = {
     Failure.MISSING_WEIGHTS: "it couldn't take in the weights",
     Failure.COHORT_CHANGED: "its cases have changed since the run began: it must restore them, "
     "or every site must approve an amendment (`flwr server amend`)",
-    Failure.OUT_OF_MEMORY: "the model doesn't fit in its memory: free some, use another --device, "
-    "or lower the study's batch_size",
+    Failure.OUT_OF_MEMORY: "the model doesn't fit in its memory, even one lesion at a time: free "
+    "some, use another --device, or choose a smaller network",
     Failure.OTHER_VERSION: "it runs another version of LungFed than the coordinator",
     Failure.NOT_PREPARED: "its cohort is not prepared for this study (`flwr client prepare`)",
     Failure.OUT_OF_ORDER: "its record of the run doesn't match the checkpoint: restore the newest "

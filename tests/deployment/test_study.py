@@ -25,6 +25,7 @@ from server.flower_adapter import FLEET_PATHS, SuperLink
 from server.link import say_farewell
 from server.port import listening
 from server.roster import issued_study
+from shared_models.evaluation.results import read_results
 from shared_models.exchange import wire
 from shared_models.exchange.request import Failure, Parcel, Request
 from shared_models.trust.keys import node_key_of
@@ -33,6 +34,7 @@ from tests.deployment.parties import (
     SMALL_STUDY,
     Deployment,
     free_port,
+    lungfed,
     saved_weights,
     send,
     write_site_sheet,
@@ -161,6 +163,7 @@ def test_the_guides_run_a_study_through_kills_to_the_weights_of_an_undisturbed_o
     processes.ends(simulate(processes, few_phantoms, tmp_path / "undisturbed"))
     (run,) = (home / "study" / "runs").iterdir()
     assert saved_weights(run) == saved_weights(tmp_path / "undisturbed")
+    check_what_a_site_keeps(tmp_path / "north" / "lungfed-site", run, tmp_path / "tuned")
 
     def network(party):
         lines = set((tmp_path / f"{party}.network").read_text().splitlines())
@@ -171,6 +174,23 @@ def test_the_guides_run_a_study_through_kills_to_the_weights_of_an_undisturbed_o
     assert network("north") == network("south") == {f"socket.connect 127.0.0.1 {port}"}
     assert network("east") == {f"socket.connect 127.0.0.1 {proxy.server_address[1]}"}
     assert proxy.targets == {f"127.0.0.1:{port}"}
+
+
+def check_what_a_site_keeps(site, run, out):
+    (own,) = (site / "runs").iterdir()
+    assert saved_weights(own) == saved_weights(run)
+    shared, log = read_results(own).models, (site / "audit.jsonl").read_bytes()
+    assert 0 < shared["kdbbn"].lesions < read_results(run).models["kdbbn"].lesions
+    (own / "report.html").unlink()
+    lungfed("client", "report", "--dir", site)
+    assert "Worst cases" in (own / "report.html").read_text()
+
+    assert "before fine-tuning" in lungfed("client", "finetune", "--out", out, "--dir", site)
+    assert read_results(out).models["kdbbn_shared"].auc == pytest.approx(shared["kdbbn"].auc)
+    assert saved_weights(own) == saved_weights(run) != saved_weights(out)
+    assert "fine-tuned at one site" in (out / "model" / "README.md").read_text()
+    assert (site / "audit.jsonl").read_bytes() == log
+    assert "already holds" in lungfed("client", "finetune", "--out", out, "--dir", site, status=2)
 
 
 def prepared(tmp_path, phantoms, sites, study=KDBBN_ONLY):
@@ -275,8 +295,9 @@ def test_a_bundle_with_altered_code_does_not_run_at_a_site(
 def test_both_engines_give_the_same_weights_though_ctrl_c_stops_one(
     tmp_path, processes, few_phantoms
 ):
-    processes.ends(simulate(processes, few_phantoms, tmp_path / "local", "--sites", 2))
-    rehearsal = (processes, few_phantoms, tmp_path / "flower", "--sites", 2, "--engine", "flower")
+    options = ("--sites", 2, "--compare")
+    processes.ends(simulate(processes, few_phantoms, tmp_path / "local", *options))
+    rehearsal = (processes, few_phantoms, tmp_path / "flower", *options, "--engine", "flower")
     first = simulate(*rehearsal, start_new_session=True)
     processes.until((tmp_path / "flower" / "checkpoint" / "state.json").exists)
     os.killpg(first.pid, signal.SIGINT)
@@ -286,3 +307,6 @@ def test_both_engines_give_the_same_weights_though_ctrl_c_stops_one(
 
     assert "Synthetic data" in processes.ends(simulate(*rehearsal))
     assert saved_weights(tmp_path / "flower") == saved_weights(tmp_path / "local")
+    ours, theirs = (read_results(tmp_path / engine).models for engine in ("flower", "local"))
+    assert {"kdbbn_alone", "ivista_pooled"} < ours.keys()
+    assert ours == theirs

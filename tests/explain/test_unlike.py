@@ -3,7 +3,7 @@ import pytest
 
 from shared_models.ct.lesion import read_lesion
 from shared_models.ct.sheet import read_sheet
-from shared_models.explain.unlike import Features, unlike_training
+from shared_models.explain.unlike import Features, unlike_spacing, unlike_training
 from shared_models.preprocess.radiomics import radiomic_features
 from shared_models.study.preprocessing import Preprocess
 
@@ -40,3 +40,11 @@ def test_few_real_nodules_are_flagged_against_other_real_nodules(data):
     spread = {"mean": training.mean(axis=0), "sd": training.std(axis=0)}
     flags = [unlike_training([Features(what="", values=row, **spread)]) for row in new]
     assert np.mean([bool(found) for found in flags]) < 0.05
+
+
+def test_a_slice_spacing_that_training_never_had_is_flagged():
+    trained = ("up to 1 mm", "1 to 1.5 mm")
+    (flag,) = unlike_spacing("over 5 mm", trained)
+    assert "is over 5 mm; in training it was up to 1 mm, 1 to 1.5 mm" in flag
+    for spacing, known in (("up to 1 mm", trained), ("not recorded", trained), ("over 5 mm", ())):
+        assert not unlike_spacing(spacing, known)

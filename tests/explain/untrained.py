@@ -14,6 +14,7 @@ from simulations.phantoms import write_phantoms
 from tests.made_up import CPU
 
 STUDY = {"recipe": "demo", "preprocess": {"cae_size": 32, "extract_slices": 2}}
+STUDY["kdbbn"] = {"pooling": "avg"}
 
 
 def untrained_model(**stated):

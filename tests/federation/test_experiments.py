@@ -16,6 +16,7 @@ from server.outputs import results_of
 from server.watch import rounds_left
 from shared_models.bundle.model import SavedModel
 from shared_models.errors import LungFedError
+from shared_models.evaluation.credits import Credit
 from shared_models.evaluation.results import read_results
 from shared_models.preprocess.cache import Cohort
 from shared_models.study.file import amend
@@ -183,7 +184,10 @@ def test_a_site_without_a_class_or_any_training_patient_still_reports_alone(tmp_
 
 
 def test_each_site_is_left_with_the_coordinators_model(tmp_path, cohorts):
-    run = federation(tmp_path, CROSSED, cohorts[0]).run()
+    credit = Credit(collection="CPTAC-LUAD", doi="10.7937/x", licence="CC BY 4.0", scans=3)
+    run = federation(tmp_path, CROSSED, cohorts[0]).run(credits=[credit])
+    cards = [path.read_text() for path in tmp_path.rglob("model/README.md")]
+    assert ["3 scans of CPTAC-LUAD" in card for card in cards] == [True] * 3
     ours, theirs = (
         SavedModel.load(folder) for folder in (tmp_path, *(tmp_path / "sites/b/runs").iterdir())
     )

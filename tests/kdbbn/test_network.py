@@ -65,7 +65,9 @@ def test_a_lesions_probability_is_the_mean_over_its_slices(tmp_path):
 
 
 def test_a_class_activation_map_averages_to_its_logit(tmp_path):
-    network, examples = network_and_examples(tmp_path, normalisation="frozen")
+    network, examples = network_and_examples(tmp_path, normalisation="frozen", pooling="avg")
+    network.mean.normal_()
+    network.sd.uniform_(1, 2)
     grey = examples[0]["extracts"][:, 0]
     maps = network.class_activation_maps(grey)
     assert maps.shape == (len(grey), 3, 64, 64)

@@ -129,3 +129,29 @@ def test_inputs_are_kept_until_the_room_is_full(tmp_path, monkeypatch):
     assert kept(first, "radiomics") is kept(first, "radiomics")
     assert kept(second, "radiomics") is not kept(second, "radiomics")
     assert torch.equal(kept(second, "radiomics"), store.read_input(second, "radiomics"))
+
+
+@pytest.mark.parametrize(
+    "name", ["swin", "cae_finetuning", "cae", "radiomics", "ivista_m1", "kdbbn_m1"]
+)
+@pytest.mark.parametrize("trainable", ["all", "head"])
+def test_a_step_reads_nothing_back_from_its_device(tmp_path, name, trainable):
+    """Tensors on the meta device have no values, so any wait for one raises."""
+    how = {"trainable": trainable}
+    study, meta = tiny_study(kdbbn=how, ivista={"swin": how}), torch.device("meta")
+    bench = Workbench(study, CPU)
+    job = bench.jobs[name]
+    frozen = {n: Weights.of(bench.network(bench.jobs[n])) for n in job.frozen}
+    examples = [
+        replace(
+            example,
+            features={key: values.to(meta) for key, values in example.features.items()},
+            read_input=store.InputStore(meta),
+        )
+        for example in bench.examples(job, make_cases(tmp_path, study, "a", 4), frozen)
+    ]
+    network = build_network(study, job).to(meta).train()
+    network.augmenting = True
+    network.objective(examples, (1, 1, 1))(examples).mean().backward()
+    gradients = [p.grad for p in network.parameters() if p.grad is not None]
+    assert {gradient.device for gradient in gradients} == {meta}
