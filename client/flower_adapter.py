@@ -1,4 +1,4 @@
-"""A SuperNode's side of Flower's Fleet API. The client's only use of Flower's private API.
+"""A SuperNode's side of Flower's Fleet API. It is built on Flower's private API.
 
 Flower's own SuperNode fetches the server's app bundle and opens a local port for whatever runs
 it. This one does neither: messages go straight to the installed ClientApp.

@@ -1,4 +1,4 @@
-"""Flower's SuperLink, cut down to its Fleet API. The server's only use of Flower's private API.
+"""Flower's SuperLink, cut down to its Fleet API. It is built on Flower's private API.
 
 The ServerApp runs in this process and reads the SuperLink's state directly, so the Control API
 (submitting runs, registering nodes) and the runtime API are never served, on any port.

@@ -57,8 +57,8 @@ def _project() -> dict[str, object]:
     participants: list[dict[str, object]] = [
         {"name": SERVER_NAME, "type": "server", **server},
         {"name": ADMIN, "type": "admin", "role": "project_admin"},
-        *({"name": site, "type": "client"} for site in SITES),
     ]
+    participants += [{"name": site, "type": "client"} for site in SITES]
     return {
         "api_version": 3,
         "name": "benchmark",

@@ -15,6 +15,7 @@ from server.certificates import authority_certificate, server_identity
 from shared_models.trust.keys import new_signing_key
 
 PROGRAMS = Path(sys.executable).parent
+FINISHED_FILE = "finished"
 BUNDLE = Path(__file__).with_name("flower_bundle.py")
 
 
@@ -64,16 +65,21 @@ def launch(parties: Parties, *, app: App) -> None:
     for number, site in enumerate(SITES):
         link = ("--superlink", address, "--root-certificates", authority)
         parties.start(site, "flower-supernode", *link, "--node-config", f"partition-id={number}")
-    parties.run(SERVER, "flwr", "run", _write_bundle(folder / "app", app, folder), "benchmark")
+    parties.run(SERVER, "flwr", "run", _write_bundle(parties, app), "benchmark")
 
 
 def has_finished(parties: Parties) -> bool:
     """Whether the app has run all its rounds. Give this to `Parties.wait_until`."""
-    return (parties.folder / "finished").exists()
+    return (parties.folder / FINISHED_FILE).exists()
 
 
-def _write_bundle(folder: Path, app: App, outputs: Path) -> Path:
-    orders = asdict(app) | {"sites": len(SITES), "finished": str(outputs / "finished")}
+def _write_bundle(parties: Parties, app: App) -> Path:
+    folder = parties.folder / "app"
+    orders = asdict(app) | {
+        "sites": len(SITES),
+        "finished": str(parties.folder / FINISHED_FILE),
+        "failure": str(parties.failure),
+    }
     components = {"serverapp": f"{BUNDLE.stem}:server", "clientapp": f"{BUNDLE.stem}:client"}
     described = {
         "publisher": "lungfed",

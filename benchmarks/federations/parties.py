@@ -29,6 +29,8 @@ class Parties:
         self.folder = folder
         self.namespaces = {party: f"lungfed-{os.getpid()}-{party}" for party in (SERVER, *SITES)}
         self.usage = Usage()
+        self.failure = folder / "failure"
+        """Where code whose failure ends no program can write what went wrong."""
         inherited = {name: v for name, v in os.environ.items() if "proxy" not in name.lower()}
         self.environments = {
             party: inherited
@@ -85,6 +87,8 @@ class Parties:
                 return
             if any(process.poll() for process in self._started):
                 raise RuntimeError(f"A program failed.\n{self._ends_of_logs()}")
+            if self.failure.exists():
+                raise RuntimeError(f"{self.failure.read_text()}\n{self._ends_of_logs()}")
             if time.monotonic() > deadline:
                 raise TimeoutError(f"Still waiting after {limit_s:g} s.\n{self._ends_of_logs()}")
             time.sleep(POLL_S)

@@ -61,14 +61,14 @@ def time_rounds(parties: Parties, launch: Callable[[Parties], None], plan: Sched
     rounds = list(zip(*(read_marks(path)[plan.warm_up : count] for path in paths), strict=True))
     _check_weights_move(rounds)
     starts_s = [max(mark.time_s for mark in marks) for marks in rounds]
-    first, last = (sum(mark.traffic for mark in rounds[at]) for at in (0, -1))
+    traffic = [sum(mark.traffic for mark in marks) for marks in rounds]
     phases: dict[Speed, list[float]] = {
         "fast": starts_s[: plan.fast + 1],
         "slow": starts_s[plan.fast :],
     }
     return Timings(
         costs={speed: _cost(s, parties.usage) for speed, s in phases.items() if len(s) > 1},
-        bytes_a_round=(last - first) / (len(rounds) - 1),
+        bytes_a_round=median(after - before for before, after in pairwise(traffic)),
         peaks_mb=parties.usage.peaks_mb(),
     )
 
