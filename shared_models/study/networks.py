@@ -45,7 +45,8 @@ class Classifier(Training):
 
     trainable: Literal["all", "head"] = "all"
     """`head` trains that layer alone, on standardised features that are computed once; of a
-    residual fusion, the weight of each branch."""
+    residual fusion, the weight of each branch. Under `default`, stating `all` for Swin or KDBBN,
+    or `pretrained = false`, brings in settings that suit it."""
 
 
 class Swin(Classifier):
@@ -55,7 +56,7 @@ class Swin(Classifier):
     """A timm Swin, or `swin_demo`."""
     pretrained: bool = True
     """Start from the backbone's published weights."""
-    stride: Stride = 16
+    stride: Stride = 8
     """The backbone ends where its feature map is this many times smaller than the canvas."""
     slices: int = Field(3, ge=1, le=100)
     """Slices of a nodule that Swin reads, evenly spread."""
@@ -87,15 +88,29 @@ class Ivista(Section):
     groups: Groups = Field(default_factory=dict)
     """Each output and the classes in it. Empty: the paper's groups, or one for each class."""
     swin: Swin = Swin(
-        trainable="head", rounds=12, epochs=2, learning_rate=1e-3, keep="last", dropout=0.0
+        trainable="head",
+        rounds=10,
+        epochs=2,
+        batch_size=32,
+        optimiser="adam",
+        learning_rate=1e-3,
+        weight_decay=0.1,
+        keep="last",
+        dropout=0.0,
     )
     cae_pretraining: Training = Training(rounds=20, learning_rate=1e-3, batch_size=4)
-    cae_finetuning: Training = Training(rounds=3, learning_rate=1e-4)
-    cae: CaeTransformer = CaeTransformer(rounds=15, learning_rate=2e-4, weight_decay=0.05)
+    cae_finetuning: Training = Training(rounds=1, learning_rate=1e-4)
+    cae: CaeTransformer = CaeTransformer(rounds=6, learning_rate=1e-3, weight_decay=0.05)
     radiomics: Training = Training(
-        rounds=12, epochs=4, learning_rate=0.005, weight_decay=0.5, keep="last"
+        rounds=10,
+        epochs=4,
+        batch_size=32,
+        optimiser="adam",
+        learning_rate=0.007,
+        weight_decay=0.05,
+        keep="last",
     )
-    fusion: Fusion = Fusion(rounds=10, epochs=2, learning_rate=1e-3, weight_decay=0.05)
+    fusion: Fusion = Fusion(rounds=3, epochs=2, learning_rate=1e-3, weight_decay=0.05)
 
 
 class Kdbbn(Classifier):
@@ -109,6 +124,8 @@ class Kdbbn(Classifier):
     """A timm CNN, or `resnet_demo`."""
     stride: Stride = 16
     """Each backbone ends where its feature map is this many times smaller than the image."""
+    pooling: Literal["avg", "max"] = "avg"
+    """Of that map. `max` keeps a small nodule from being averaged away, if all layers train."""
     image: Extractor = "sroi_black"
     """What the representation branch trains on, and both branches predict from."""
     pretrained: bool = True
@@ -134,5 +151,9 @@ class Distillation(Section):
     """Which of the study's models are distilled. I-VISTA needs public scans with masks."""
     temperature: float = Field(5.0, gt=0, le=100)
     """Softens M1's labels and the student's answers."""
-    teacher: Training = Training(rounds=2, learning_rate=1e-4, keep="last")
-    student: Training = Training(rounds=2, learning_rate=1e-4)
+    teacher: Training = Training(
+        rounds=2, optimiser="adam", learning_rate=1e-4, weight_decay=0.25, keep="last"
+    )
+    student: Training = Training(
+        rounds=3, batch_size=32, optimiser="adam", learning_rate=5e-4, weight_decay=0.25
+    )
