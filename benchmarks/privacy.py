@@ -22,7 +22,7 @@ from server.link import Link
 from server.state import RunState
 from shared_models.ct.sheet import read_sheet
 from shared_models.exchange.codec import Change, Layout, Scale
-from shared_models.exchange.weights import Floats
+from shared_models.exchange.weights import Floats, Weights
 from shared_models.study.file import amend, read_study
 from shared_models.study.plan import Job
 from shared_models.study.schema import Study
@@ -43,23 +43,24 @@ ROWS = {
 @contextmanager
 def float32_averaging() -> Iterator[None]:
     """Pass the sites' changes to the server around the codec, and send whole weights back."""
-    exact: dict[tuple[str, ...], Floats] = {}
-    encode = Scale.encode
+    exact: dict[str, Floats] = {}
+    encode = Scale.encode_change
 
-    def keep(scale: Scale, values: Floats, rng: np.random.Generator) -> Any:
-        tensors = tuple(scale.layout.parameters)
-        exact[tensors] = exact.get(tensors, 0) + values
-        return encode(scale, values, rng)
+    def keep(scale: Scale, after: Weights, before: Weights, share: float, rng: Any) -> Any:
+        change = share * scale.layout.difference(after, before)
+        exact[before.digest] = exact.get(before.digest, 0) + change
+        return encode(scale, after, before, share, rng)
 
     def average(study: Study, state: RunState, job: Job, layout: Layout, totals: Any) -> None:
-        progress, total = state.record.jobs[job.name], exact.pop(tuple(layout.parameters))
+        progress = state.record.jobs[job.name]
+        total = exact.pop(progress.current)
         with patch.object(Scale, "decode", lambda scale, codes: total):
-            change = Change(np.empty(0, np.int8), total[:0], total[:0])
+            change = Change(np.empty(0, np.int8), layout.peaks(total), total[:0])
             progress.current = state.hold(change.apply(state.weights[progress.current], layout))
         progress.step += 1
 
     with (
-        patch.object(Scale, "encode", keep),
+        patch.object(Scale, "encode_change", keep),
         patch("server.rounds.aggregate", average),
         patch.object(Link, "offer"),
     ):

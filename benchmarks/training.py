@@ -157,6 +157,5 @@ def _examples(inputs: Sequence[Mapping[str, Tensor]], runtime: Runtime) -> list[
 if __name__ == "__main__":
     for name in sys.argv[1:] or COMPARISONS:
         found = COMPARISONS[name](Runtime.choose())
-        print(
-            f"{name:<20}{found.ours:9.2f} ms against {found.theirs:9.2f}: {found.ratio:.1f}x, {found.note}"
-        )
+        costs = f"{found.ours:9.2f} ms against {found.theirs:9.2f}"
+        print(f"{name:<20}{costs}: {found.ratio:.1f}x, {found.note}")

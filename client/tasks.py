@@ -76,13 +76,9 @@ class Tasks:
             share = len(examples) / sum(task.group_counts)
             objective = network.objective(examples, task.group_counts, progress)
             train_round(network, examples, objective, seed=seed, **how)
-        layout, after = self.bench.layout(job), Weights.of(network)
-        change = layout.difference(after, before)
-        change *= np.float32(share)
-        if not np.isfinite(change).all():
-            raise FloatingPointError(f"training {job.name} gave weights that are not finite")
+        layout, after = self.bench.layout(job), Weights.view(network)
         scale = Scale(layout, self.parcel.ranges[job.name], code_limit(sites))
-        codes, saturated = scale.encode(change, np.random.default_rng(seed))
+        codes, saturated = scale.encode_change(after, before, share, np.random.default_rng(seed))
         statistics = share * layout.statistics_of(after)
         return {"change": codes, "saturated": saturated, "statistics": statistics}
 

@@ -8,7 +8,7 @@ from shared_models.exchange.weights import Weights
 from shared_models.storage import read_json, remove_partial_files, write_json
 from shared_models.study.schema import Study
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 RECORD_FILE = "state.json"
 
 

@@ -169,6 +169,8 @@ class RoundLoop:
         if task.action == "validate" or learning.has_stalled(job.training.patience):
             self._finish(job)
             return
+        # Before the new weights are made, so that they can take the memory of the old.
+        self._state.drop_unnamed_weights()
         update = aggregate(self._study, self._state, job, self._bench.layout(job), totals)
         self._link.offer(progress.current, update)
         if self._study.is_private:

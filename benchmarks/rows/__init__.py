@@ -3,9 +3,9 @@
 from functools import partial
 
 from benchmarks.row import Row
-from benchmarks.rows import crf, masking, prepare, rounds
+from benchmarks.rows import crf, masking, prepare, rounds, study, training
 
-FLARE, FLOWER = "NVIDIA FLARE, tuned", "stock Flower"
+FLARE, FLOWER, TIMM = "NVIDIA FLARE, tuned", "stock Flower", "plain timm"
 
 ROWS = {
     "round_empty": Row(partial(rounds.loopback, "flare", rounds.EMPTY), FLARE, 2),
@@ -19,4 +19,11 @@ ROWS = {
     "masking": Row(masking.measure, "Flower's SecAgg+", 10),
     "prepare": Row(prepare.measure, "SimpleITK + pyradiomics", 8),
     "crf": Row(crf.measure, "pydensecrf2", 2),
+    "swin_train": Row(partial(training.measure, "swin_train"), TIMM, 20),
+    "swin_train_all": Row(partial(training.measure, "swin_train_all"), TIMM),
+    "kdbbn_train": Row(partial(training.measure, "kdbbn_train"), TIMM, 2.5),
+    "kdbbn_train_head": Row(partial(training.measure, "kdbbn_train_head"), TIMM),
+    "swin_train_paper": Row(partial(training.on_gpu, "swin_train_paper"), TIMM, 3),
+    "kdbbn_train_paper": Row(partial(training.on_gpu, "kdbbn_train_paper"), TIMM, 3),
+    "study": Row(study.measure, "the plain recipe on stock Flower", 10),
 }

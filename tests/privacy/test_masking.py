@@ -222,7 +222,7 @@ def test_a_patients_bootstrap_draws_do_not_follow_from_their_id(cohorts):
     another_scan = replace(cohort.cases[-1], inputs_digest="other voxels")
     guessed = replace(cohort, cases=(*cohort.cases[:-1], another_scan))
     real, again, guess = (
-        scored.counts(lambda _, c=c: c)["histogram"] for c in (cohort, cohort, guessed)
+        scored.counts(lambda _, c=c: c)["replicates"] for c in (cohort, cohort, guessed)
     )
     assert np.array_equal(real, again)
     assert not np.array_equal(real, guess)
