@@ -41,7 +41,9 @@ def hits(findings: Findings) -> dict[str, tuple[bool, float]]:
     drawn = mask.voxels[[mask.slices.index(index) for index in heat.slices]]
     away_mm = np.stack([distance_transform_edt(~one, scan.pixel_mm) for one in drawn])[heat.shown]
     peak = heat.levels[heat.shown].argmax()
-    return {name: (away_mm[peak] <= mm, np.mean(away_mm <= mm)) for name, mm in TARGETS.items()}
+    return {
+        name: (away_mm[peak] <= mm, float(np.mean(away_mm <= mm))) for name, mm in TARGETS.items()
+    }
 
 
 @refusals()

@@ -59,7 +59,7 @@ def _fits(task: Task, jobs: Mapping[str, Job], study: Study) -> bool:
         "train": learns and task.step < rounds,
         "validate": learns and task.step <= rounds and exact,
         "calibrate": task.stage is Stage.CALIBRATION and job.scored and exact,
-        "test": is_tested and job.scored and task.calibration and task.calibration.fits(groups),
+        "test": is_tested and job.scored and task.calibration and task.calibration.suits(groups),
         "alone": is_tested and study.baselines.alone and job is undistilled(jobs, job.kind.model),
     }
     return (

@@ -85,7 +85,8 @@ class Tasks:
     def calibrate(self, task: Task) -> dict[str, Any]:
         """The histograms of the validation lesions' scores."""
         job, weights = self.bench.jobs[task.job], self.named(task)
-        return {"histogram": validation_histogram(self.bench, job, self.splits, weights)}
+        counts = validation_histogram(self.bench, job, self.splits, weights, task.group_counts)
+        return {"histogram": counts}
 
     def test(self, task: Task) -> Scored:
         """The test lesions' scores, which stay at the site, as does a model trained alone."""

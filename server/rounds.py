@@ -11,7 +11,6 @@ from server.public_jobs import needs_public_scaling, run_at_server, scale_on_poo
 from server.reading import validation_of
 from server.state import RunState
 from shared_models.bundle.workbench import Workbench
-from shared_models.evaluation.calibration import Calibration
 from shared_models.evaluation.credits import Provenance
 from shared_models.evaluation.results import Period
 from shared_models.exchange.replies import reply_format
@@ -188,16 +187,13 @@ class RoundLoop:
         """On the validation patients. Under differential privacy, from the census alone."""
         record, jobs = self._record, [job for job in self._bench.jobs.values() if job.scored]
         tasks = [self._task(job, "calibrate", 0, record.jobs[job.name].best) for job in jobs]
-        totals = {} if self._study.is_private else self._ask("tasks", tasks)
-        record.calibration = {
-            job.name: Calibration.fit(
-                self._bench.network(job).trained_shares(task.group_counts),
-                task.group_counts,
-                totals.get(f"{job.name}/histogram"),
-                record.census.patients[Split.VALIDATION],
-            )
-            for job, task in zip(jobs, tasks, strict=True)
+        found = {
+            t.job: self._bench.unfitted(self._bench.jobs[t.job], t.group_counts) for t in tasks
         }
+        if not self._study.is_private:
+            totals, patients = self._ask("tasks", tasks), record.census.patients[Split.VALIDATION]
+            found = {n: one.fitted(totals[f"{n}/histogram"], patients) for n, one in found.items()}
+        record.calibration = found
 
     def _evaluate(self) -> None:
         """The test patients' only round, after every choice has been made."""

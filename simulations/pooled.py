@@ -64,7 +64,7 @@ def _classifiers(bench: Workbench, splits: Splits) -> Iterator[Scored]:
         for part in (train, test)
     )
     counts = np.bincount(targets).tolist()
-    as_they_are = Calibration.fit([count / len(targets) for count in counts], counts)
+    as_they_are = Calibration.unfitted([count / len(targets) for count in counts], counts)
     for name, classifier in {
         "decision_tree": tree.DecisionTreeClassifier(random_state=seed),
         "logistic_regression": linear_model.LogisticRegression(max_iter=1000),

@@ -136,7 +136,7 @@ def federation(folder, study, cohorts, public=None):
 
 def scored_as(study, cases, logits):
     """KDBBN's scores, with a calibration that changes nothing."""
-    plain = Calibration.fit([1 / 3] * 3, [1] * 3)
+    plain = Calibration.unfitted([1 / 3] * 3, [1] * 3)
     return Scored(study, "kdbbn", plan(study)["kdbbn"], cases, logits, plain)
 
 

@@ -36,7 +36,7 @@ def evaluate(message: Message, context: Context, settings: Mapping[str, Any]) ->
     scores = [network.eval()([lesion])[0].diff().item() for lesion in lesions]
     step, site = message.content["config"]["server-round"], context.node_config["partition-id"]
     found = {"scores": scores, "targets": targets.tolist(), "time": time.time()}
-    Path(settings["folder"], f"scores-{step}-{site}.json").write_text(json.dumps(found))
+    Path(settings["folder"], f"scores-{step!r}-{site!r}.json").write_text(json.dumps(found))
     metrics = MetricRecord({"num-examples": len(lesions)})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
 

@@ -90,7 +90,7 @@ class SavedModel:
         except ValidationError as error:
             raise damaged from error
         study, fitted = read_study(folder / STUDY), manifest.calibration
-        if not all(m in fitted and fitted[m].fits(len(study.groups(m))) for m in study.models):
+        if not all(m in fitted and fitted[m].suits(len(study.groups(m))) for m in study.models):
             raise damaged
         weights = {
             name: Weights.read(folder / f"{name}.safetensors", manifest.weights.get(name, ""))

@@ -1,14 +1,13 @@
 """Training without a federation: a site alone, its fine-tuning, or a pooled cohort."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from shared_models.bundle.lesions import Splits, cases_for, targets_of
 from shared_models.bundle.scoring import Scored
 from shared_models.bundle.workbench import Frozen, Workbench
 from shared_models.evaluation.calibration import Calibration
-from shared_models.evaluation.counts import LOGIT_EDGES, Counts, histogram
+from shared_models.evaluation.counts import Counts
 from shared_models.evaluation.results import Learning, Validation
 from shared_models.exchange.weights import Weights
 from shared_models.ivista.fusion import starting_mix
@@ -19,14 +18,13 @@ from shared_models.training.scaling import measure, starting_arrays
 from shared_models.training.trainer import assess, train_round
 
 
-def validation_histogram(bench: Workbench, job: Job, splits: Splits, weights: Frozen) -> Counts:
-    """What `Calibration.fit` reads. `weights` are those of `job` and of its frozen jobs."""
-    cases = cases_for(job, splits, Split.VALIDATION)
-    logits = bench.logits(job, cases, weights[job.name], weights)
-    if not np.isfinite(logits).all():
-        raise FloatingPointError(f"{job.name} gave a score that is not finite")
-    targets = targets_of(cases, bench.study, job)
-    return histogram(logits, targets, np.ones(len(cases), np.int64), LOGIT_EDGES)
+def validation_histogram(
+    bench: Workbench, job: Job, splits: Splits, weights: Frozen, group_counts: Sequence[int]
+) -> Counts:
+    """What `Calibration.fitted` reads. `weights` are those of `job` and of its frozen jobs."""
+    cases, unfitted = cases_for(job, splits, Split.VALIDATION), bench.unfitted(job, group_counts)
+    scored = Scored.by(bench, job, cases, weights, unfitted)
+    return unfitted.histogram(scored.logits, targets_of(cases, bench.study, job))
 
 
 @dataclass(frozen=True)
@@ -84,12 +82,8 @@ class Unaided:
     def calibrate(self, job: Job, weights: Frozen) -> Calibration:
         """On these validation patients."""
         counts = self._group_counts(job)
-        return Calibration.fit(
-            self.bench.network(job).trained_shares(counts),
-            counts,
-            validation_histogram(self.bench, job, self.splits, weights),
-            self._validators,
-        )
+        histogram = validation_histogram(self.bench, job, self.splits, weights, counts)
+        return self.bench.unfitted(job, counts).fitted(histogram, self._validators)
 
     @property
     def _validators(self) -> int:

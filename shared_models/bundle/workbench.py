@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shared_models.bundle.networks import as_examples, build_network
+from shared_models.evaluation.calibration import Calibration
 from shared_models.exchange.codec import Layout
 from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import PreparedCase
@@ -69,6 +70,10 @@ class Workbench:
             return np.empty((0, len(self.study.groups(job.kind.model))))
         examples = self.examples(job, cases, frozen)
         return logits_of(self.load(job, weights), examples, self.runtime).double().numpy()
+
+    def unfitted(self, job: Job, group_counts: Sequence[int]) -> Calibration:
+        """What `job`'s logits need, having been trained on lesions with these counts."""
+        return Calibration.unfitted(self.network(job).trained_shares(group_counts), group_counts)
 
     def network(self, job: Job) -> Network:
         """`job`'s network, with whatever weights it last had."""

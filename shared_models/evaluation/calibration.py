@@ -9,7 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from scipy.optimize import minimize
 from scipy.special import log_expit, log_softmax, logit
 
-from shared_models.evaluation.counts import LOGIT_CENTRES, Counts, curve_groups, log_odds
+from shared_models.evaluation.counts import (
+    LOGIT_CENTRES,
+    LOGIT_EDGES,
+    Counts,
+    curve_groups,
+    histogram,
+    log_odds,
+)
 
 # Priors, which keep a few validation patients from undoing what many training patients taught.
 LOG_SLOPE_SD, OFFSET_SD = 0.5, 0.5
@@ -21,6 +28,8 @@ class Calibration(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    shifts: tuple[Moderate, ...]
+    """Added to the logits, to undo any rebalancing."""
     slopes: tuple[Moderate, ...]
     offsets: tuple[Moderate, ...]
     """One of each for each curve."""
@@ -28,36 +37,43 @@ class Calibration(BaseModel):
     """Each group's share of the training lesions."""
 
     @classmethod
-    def fit(
-        cls,
-        trained_shares: Sequence[float],
-        group_counts: Sequence[int],
-        histogram: Counts | None = None,
-        patients: int = 0,
-    ) -> Self:
-        """Undo any rebalancing, and then follow `histogram` as far as its `patients` warrant."""
+    def unfitted(cls, trained_shares: Sequence[float], group_counts: Sequence[int]) -> Self:
+        """Only undoes rebalancing."""
         prevalence = np.array(group_counts) / sum(group_counts)
-        slopes, offsets = [], []
-        for curve, group in enumerate(curve_groups(len(prevalence))):
-            centre, slope, offset = logit(trained_shares[group]), 1.0, 0.0
-            if histogram is not None and histogram[curve].sum(1).all():
-                slope, offset = _platt(LOGIT_CENTRES - centre, histogram[curve], patients)
-            slopes.append(slope)
-            offsets.append(offset - slope * centre + logit(prevalence[group]))
-        return cls(slopes=tuple(slopes), offsets=tuple(offsets), prevalence=tuple(prevalence))
-
-    def fits(self, groups: int) -> bool:
-        """Whether it is for a model with so many groups."""
-        curves = len(curve_groups(groups))
-        return (len(self.slopes), len(self.offsets), len(self.prevalence)) == (
-            curves,
-            curves,
-            groups,
+        curves = len(curve_groups(len(prevalence)))
+        return cls(
+            shifts=tuple(np.log(prevalence / trained_shares)),
+            slopes=(1.0,) * curves,
+            offsets=(0.0,) * curves,
+            prevalence=tuple(prevalence),
         )
+
+    def histogram(self, logits: NDArray[np.float64], targets: Sequence[int]) -> Counts:
+        """Of validation lesions, for `fitted`. It adds up over sites."""
+        return histogram(
+            logits + self.shifts, targets, np.ones(len(targets), np.int64), LOGIT_EDGES
+        )
+
+    def fitted(self, histogram: Counts, patients: int) -> Self:
+        """Follows `histogram` as far as the number of its `patients` warrants."""
+        slopes, offsets = [], []
+        for counts, group in zip(histogram, curve_groups(len(self.prevalence)), strict=True):
+            centre, slope, offset = float(logit(self.prevalence[group])), 1.0, 0.0
+            if counts.sum(1).all():
+                slope, offset = _platt(LOGIT_CENTRES - centre, counts, patients)
+            slopes.append(slope)
+            offsets.append(offset + (1 - slope) * centre)
+        return self.model_copy(update={"slopes": tuple(slopes), "offsets": tuple(offsets)})
+
+    def suits(self, groups: int) -> bool:
+        """Whether it is for a model with so many groups."""
+        by_curve, by_group = (self.slopes, self.offsets), (self.shifts, self.prevalence)
+        curves = len(curve_groups(groups))
+        return {*map(len, by_curve)} == {curves} and {*map(len, by_group)} == {groups}
 
     def apply(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
         """The logarithms of the probabilities, (lesions, groups)."""
-        odds = log_odds(logits) * self.slopes + self.offsets
+        odds = log_odds(logits + self.shifts) * self.slopes + self.offsets
         both_sides = np.hstack([-odds, odds]) if len(self.prevalence) == 2 else odds
         return np.asarray(log_softmax(log_expit(both_sides), axis=1))
 

@@ -14,12 +14,14 @@ from shared_models.explain.unlike import Features
 from shared_models.ivista.swin import SwinBranch
 from shared_models.kdbbn.network import BilateralBranchNetwork
 from shared_models.preprocess.cache import PreparedCase
+from shared_models.preprocess.extractors import EXTRACTORS
 from shared_models.preprocess.radiomics import feature_names
 from shared_models.training.batches import Example
 from shared_models.training.trainer import read_out
 
 # Added to each feature's weight, so that a head without opinion counts features alike.
 LEAST_WEIGHT = 1e-12
+BLACK, WHITE = EXTRACTORS.index("SROI black"), EXTRACTORS.index("SROI white")
 
 
 def radiomics(model: SavedModel, case: PreparedCase) -> Features | None:
@@ -71,9 +73,11 @@ class Evidence:
         example, network = _example(case), self._kdbbn
         images = example["extracts"][:, network.image]
         maps = network.class_activation_maps(images.to(network.device)).cpu()
+        # What an image shows is told by its black surround.
+        shown = example["extracts"][:, BLACK if network.image == WHITE else network.image]
         return Activations(
             maps=(maps[:, group] - maps.mean(1)).numpy(),
-            images=images.numpy(),
+            images=shown.numpy(),
             slices=example["extract_slices"].numpy(),
             boxes=example["extract_boxes"][:, network.image].numpy(),
         )

@@ -126,13 +126,13 @@ class Kdbbn(Classifier):
     """Each backbone ends where its feature map is this many times smaller than the image."""
     pooling: Literal["avg", "max"] = "avg"
     """Of that map. `max` keeps a small nodule from being averaged away, if all layers train."""
-    image: Extractor = "sroi_black"
+    image: Extractor = "sroi_white"
     """What the representation branch trains on, and both branches predict from."""
     pretrained: bool = True
     """Start from the backbones' published weights."""
     normalisation: Literal["frozen", "averaged"] = "frozen"
     """BatchNorm's statistics. Without pretrained weights, `frozen` means GroupNorm."""
-    alpha: float = Field(0.6, ge=0, le=1)
+    alpha: float = Field(0.4, ge=0, le=1)
     """Weight of the representation branch. At 1 or 0, one branch works alone."""
     alpha_schedule: Literal["fixed", "parabolic"] = "fixed"
     """`parabolic` trains with an alpha that falls from 1 towards 0 over the rounds."""

@@ -31,10 +31,6 @@ def flip_and_tilt(images: Tensor, max_degrees: float) -> Tensor:
     flip = torch.where(torch.rand(len(images)) < 0.5, -1.0, 1.0)
     cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
     matrices = torch.stack([flip * cos, -sin, zero, flip * sin, cos, zero], 1).view(-1, 2, 3)
-    with torch.autocast(images.device.type, enabled=False):
-        grid = functional.affine_grid(
-            send(matrices, images.device), list(images.shape), align_corners=False
-        )
-        return functional.grid_sample(
-            images.float(), grid, padding_mode="border", align_corners=False
-        )
+    matrices, grey = send(matrices, images.device), images.float()
+    grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+    return functional.grid_sample(grey, grid, padding_mode="border", align_corners=False)

@@ -5,7 +5,7 @@ move the sum by many times the bound.
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,10 +13,10 @@ from torch import Tensor
 
 from shared_models.privacy import randomness
 from shared_models.training.batches import Example
+from shared_models.training.network import Objective
 from shared_models.training.runtime import Runtime
 
 Patient = Sequence[Example]
-Losses = Callable[[Patient], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Private:
         self,
         parameters: Sequence[Tensor],
         examples: Sequence[Example],
-        objective: Losses,
+        objective: Objective,
         runtime: Runtime,
     ) -> None:
         """One step's gradient. An empty sample gives pure noise, like any other."""
@@ -63,7 +63,7 @@ def by_patient(examples: Sequence[Example]) -> list[Patient]:
 def clipped_sum(
     parameters: Sequence[Tensor],
     patients: Sequence[Patient],
-    objective: Losses,
+    objective: Objective,
     clip: float,
     runtime: Runtime,
 ) -> Tensor:
@@ -72,8 +72,10 @@ def clipped_sum(
     total = torch.zeros(size, dtype=torch.float64, device=runtime.device)
     for lesions in patients:
         # From one known stream, a patient's presence would shift everyone else's augmentation.
-        with runtime.seeded(secrets.randbits(63)), runtime.autocast():
-            loss = objective(lesions).mean()
+        with runtime.seeded(secrets.randbits(63)):
+            batch = objective.draw(lesions)
+            with runtime.autocast():
+                loss = objective.losses(batch).mean()
         parts = torch.autograd.grad(loss, list(parameters), materialize_grads=True)
         gradient = torch.cat([part.flatten() for part in parts]).double()
         # A failure would tell the server that such a patient is here.

@@ -3,7 +3,6 @@ import pytest
 from scipy.special import softmax
 
 from shared_models.evaluation.calibration import Calibration
-from shared_models.evaluation.counts import LOGIT_EDGES, histogram
 
 
 def sample(prevalence, lesions):
@@ -15,14 +14,17 @@ def sample(prevalence, lesions):
 
 
 def fitted(logits, targets, trained, counts, patients):
-    counted = histogram(logits, targets, np.ones(len(targets), int), LOGIT_EDGES)
-    return Calibration.fit(trained, counts, counted, patients)
+    unfitted = Calibration.unfitted(trained, counts)
+    return unfitted.fitted(unfitted.histogram(logits, targets), patients)
 
 
 @pytest.mark.parametrize("prevalence", [(0.9, 0.1), (0.7, 0.05, 0.25)])
 def test_an_overconfident_rebalanced_model_gives_nearly_true_probabilities(prevalence):
     targets, likelihoods = sample(prevalence, 20_000)
-    truth, even = softmax(likelihoods + np.log(prevalence), axis=1), [1 / len(prevalence)] * 3
+    truth, even = (
+        softmax(likelihoods + np.log(prevalence), axis=1),
+        [1 / len(prevalence)] * len(prevalence),
+    )
     logits, counts = 3 * likelihoods, [round(1000 * share) for share in prevalence]
     calibration = fitted(logits, targets, even, counts, len(targets))
     found = calibration.apply(logits)
@@ -33,10 +35,11 @@ def test_an_overconfident_rebalanced_model_gives_nearly_true_probabilities(preva
     assert (calibration.assign(found) == likelihoods.argmax(1)).mean() > 0.95
 
 
-def test_without_validation_only_the_rebalancing_is_undone():
-    _, likelihoods = sample((0.9, 0.1), 100)
-    found = Calibration.fit([0.7, 0.3], [90, 10]).apply(likelihoods + np.log([0.7, 0.3]))
-    np.testing.assert_allclose(np.exp(found), softmax(likelihoods + np.log([0.9, 0.1]), axis=1))
+def test_rebalancing_is_undone_exactly_without_validation():
+    trained, counts = [0.5, 0.2, 0.3], [70, 5, 25]
+    _, likelihoods = sample(trained, 100)
+    found = Calibration.unfitted(trained, counts).apply(likelihoods + np.log(trained))
+    np.testing.assert_allclose(np.exp(found), softmax(likelihoods + np.log(counts), axis=1))
 
 
 def test_many_lesions_of_few_patients_move_it_little():

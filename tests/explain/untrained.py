@@ -29,7 +29,7 @@ def untrained_model(**stated):
     arrays["radiomics"]["sd"][:] = 1e6
     arrays["radiomics"]["mean"][0], arrays["radiomics"]["sd"][0] = -600, 200
     sizes = {model: len(study.groups(model)) for model in study.models}
-    plain = {model: Calibration.fit([1 / n] * n, [1] * n) for model, n in sizes.items()}
+    plain = {model: Calibration.unfitted([1 / n] * n, [1] * n) for model, n in sizes.items()}
     weights = {name: Weights(own) for name, own in arrays.items()}
     return SavedModel(study, weights, plain, Provenance())
 

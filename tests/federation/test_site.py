@@ -88,7 +88,7 @@ def test_an_approval_buys_each_step_once_even_across_restarts_and_amendments(tmp
     federation(tmp_path, STUDY, cohorts).run()
     site = federation(tmp_path, STUDY, cohorts).sites[0]
     test = TASK | {"action": "test", "stage": "evaluation"}
-    test["calibration"] = Calibration.fit([1 / 3] * 3, [1] * 3)
+    test["calibration"] = Calibration.unfitted([1 / 3] * 3, [1] * 3)
     for again in (TASK, test):
         asked = {"purpose": "tasks", "tasks": (Task(**again),), "round": 99}
         assert failure_of(site, **asked) is Failure.OUT_OF_ORDER

@@ -28,6 +28,7 @@ from shared_models.privacy.accounting import ORDERS, Budget, Charge, epsilon_of
 from shared_models.study.file import amend, make_study
 from shared_models.study.splits import Split
 from shared_models.training.batches import Example
+from shared_models.training.network import Objective
 from shared_models.training.private import Private, by_patient, clipped_sum
 from simulations.local_engine import client_app_of
 from tests.made_up import CPU, federation, make_cases, make_cohorts, private_study, scored_as
@@ -58,16 +59,16 @@ def test_one_patient_moves_the_clipped_sum_by_at_most_the_bound(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     for parameter in parameters:
         parameter.data += 0.05 * torch.randn_like(parameter)
-    losses = network.patient_objective([5] * len(study.groups(job.kind.model)))
+    objective = network.patient_objective([5] * len(study.groups(job.kind.model)))
 
-    def objective(patient):
+    def draw(patient):
         # A patient's secret draws are their own, so hold them fixed across the two cohorts.
         torch.manual_seed(sum(patient[0].file.name.encode()))
-        return losses(patient)
+        return objective.draw(patient)
 
     def summed(cases):
         patients = by_patient(bench.examples(job, cases, frozen))
-        return clipped_sum(parameters, patients, objective, clip, CPU)
+        return clipped_sum(parameters, patients, replace(objective, draw=draw), clip, CPU)
 
     moved = (summed(others[:2] + extra + others[2:]) - summed(others)).norm()
     assert 0.99 * clip < moved <= 1.001 * clip
@@ -75,7 +76,7 @@ def test_one_patient_moves_the_clipped_sum_by_at_most_the_bound(
 
 def one_weight(size):
     weight = torch.nn.Parameter(torch.zeros(size))
-    return weight, lambda lesions: weight[lesions[0].patient][None]
+    return weight, Objective(list, lambda lesions: weight[lesions[0].patient][None])
 
 
 def test_the_noise_has_the_stated_size_and_no_seed_repeats_it():
@@ -109,7 +110,8 @@ def test_patients_are_poisson_sampled_whatever_the_seed(tmp_path):
 def test_a_patient_whose_gradient_is_not_finite_changes_nothing(tmp_path):
     weight, _ = one_weight(3)
     patients = [[Example(file=tmp_path, patient=0)]]
-    assert not clipped_sum([weight], patients, lambda _: weight * math.inf, 1.0, CPU).any()
+    overflowing = Objective(list, lambda _: weight * math.inf)
+    assert not clipped_sum([weight], patients, overflowing, 1.0, CPU).any()
 
 
 @pytest.mark.parametrize("lesions", [1, 9])
