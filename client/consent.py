@@ -41,11 +41,12 @@ def what_leaves(study: Study, policy: Policy) -> Iterator[str]:
     if exact:
         yield "  - before the first and after each of those rounds, validation losses and counts;"
         yield "  - once, histograms of the validation lesions' scores;"
-    if study.baselines.alone:
-        yield "  - once, histograms of test scores from models that this site trains on its own;"
     if exact and policy.share_metrics:
         yield "  - by this site's own policy, its test AUC and number of test lesions, by name;"
-    yield "  - once, histograms of the test lesions' scores."
+    also = ", confusion counts and errors, also for 200 resamplings of the patients" * exact
+    yield f"  - once, histograms of the test lesions' scores{also}."
+    if study.baselines.alone:
+        yield "    The same for models that this site trains on its own, which stay here."
     yield "No scan, mask, id or path leaves."
     if sites > 1:
         yield f"All numbers are masked: the coordinator reads only totals over {sites} sites."
@@ -79,8 +80,9 @@ def changes(before: Study, after: Study) -> Iterator[str]:
         yield "This is a new run: all of the above leaves again."
         return
     yield (
-        "The run goes on. The counts and the round in flight are sent again, so totals from before "
-        "and after reveal the part of any site that joins, leaves or changes its cohort."
+        "The run goes on. The counts, validation losses and the round in flight are sent again, so "
+        "totals from before and after reveal the part of any site that joins, leaves or changes "
+        "its cohort."
     )
     yield "If this site's cohort is to change, run `flwr client prepare` before you approve."
     if after.is_private:

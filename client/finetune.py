@@ -17,6 +17,7 @@ from shared_models.evaluation.report import write_results
 from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
 from shared_models.preprocess.cache import open_cohort
 from shared_models.study.plan import undistilled
+from shared_models.study.privacy import Privacy
 from shared_models.study.splits import Split
 from shared_models.training.runtime import Runtime
 
@@ -33,11 +34,19 @@ def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results
     study, _ = approved_study(folder)
     if not (source := folder / RUNS_FOLDER / study.run_id / MODEL_FOLDER).exists():
         raise InputError(
-            folder, "it has no finished model", "Run `flwr client` until the study ends"
+            folder,
+            "it has no finished model",
+            "Run `flwr client` until the study ends, or `flwr client report` to see why",
         )
     cohort, shared = open_cohort(folder / COHORT_FOLDER, study), SavedModel.load(source)
     cohort.require_complete()
-    bench, splits = Workbench(study, runtime), split_cases(study, cohort.cases, 0)
+    # Under differential privacy the study had no validation patients, but the same draw gives some.
+    splits = split_cases(study.model_copy(update={"privacy": Privacy()}), cohort.cases, 0)
+    bench = Workbench(study, runtime)
+    for model in study.models:
+        if not cases_for(bench.jobs[model], splits, Split.VALIDATION):
+            cause = f"none of its validation patients serves {model}, so no round could be chosen"
+            raise InputError(folder, cause, "Use the shared model as it is")
     unaided, weights = Unaided(bench, splits), dict(shared.weights)
     for model in study.models:
         training = undistilled(bench.jobs, model).training
@@ -59,6 +68,6 @@ def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results
         scored += [before, tuned.score(bench, model, cases)]
     models = summed_scores(scored, lambda case: cohort)
     results = Results.of(study, scored_on="this site's test patients", models=models)
-    tuned.save(out / MODEL_FOLDER, results)
+    tuned.save(out / MODEL_FOLDER)
     write_results(study, results, out, worst_cases(scored))
     return results

@@ -86,6 +86,6 @@ def join(folder: Path, runtime: Runtime, say: Say) -> None:
             raise LungFedError("The run has failed. The coordinator can say why.")
     say("The study has finished.")
     try:
-        say(f"This site's copy of the model, and its own report, are in {report_on(folder)}.")
+        say(report_on(folder))
     except LungFedError as error:
         say(f"This site's own report was not written. {error} `flwr client report` tries again.")

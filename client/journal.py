@@ -61,7 +61,7 @@ class Journal(BaseModel):
         self.steps = {
             step: asked
             for step, asked in self.steps.items()
-            if asked < self.round and step.startswith(("train", "test"))
+            if asked < self.round and not step.startswith(("census", "validate"))
         }
 
 

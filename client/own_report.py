@@ -12,7 +12,7 @@ from client.census import take_census
 from client.folder import COHORT_FOLDER, RUNS_FOLDER
 from client.kept import kept_scores
 from shared_models.bundle.lesions import split_cases, targets_of
-from shared_models.bundle.model import MODEL_FOLDER, SavedModel
+from shared_models.bundle.model import MODEL_FOLDER
 from shared_models.bundle.scoring import (
     Row,
     Scored,
@@ -35,10 +35,16 @@ WORST_SHOWN = 10
 PICTURE_PIXELS = 320
 
 
-def report_on(folder: Path) -> Path:
-    """Write the report of the site's approved study, and return the folder that holds it."""
+def report_on(folder: Path) -> str:
+    """Write the report of the site's approved study, and say where it is."""
     study, _ = approved_study(folder)
-    return write_own_report(folder, study, open_cohort(folder / COHORT_FOLDER, study))
+    run = write_own_report(folder, study, open_cohort(folder / COHORT_FOLDER, study))
+    if (run / MODEL_FOLDER).exists():
+        return f"This site's own report, and its copy of the model, are in {run}."
+    return (
+        f"This site's own report is in {run}. The study's model is that of the first fold, which "
+        "ended before this site joined: ask the coordinator for it."
+    )
 
 
 def write_own_report(folder: Path, study: Study, cohort: Cohort) -> Path:
@@ -61,8 +67,6 @@ def write_own_report(folder: Path, study: Study, cohort: Cohort) -> Path:
         models=summed_scores(scored, lambda case: cohort),
         census=None if study.is_private else Census.of(study, counts),
     )
-    if 0 in folds:
-        SavedModel.load(run).write_card(run / MODEL_FOLDER, results)
     write_results(study, results, run, worst_cases(scored))
     return run
 

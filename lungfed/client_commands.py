@@ -118,7 +118,7 @@ def report(site: SiteFolder = DEFAULT_SITE) -> None:
     """Write the report on this site's own test patients again. It stays at the site."""
     from client.own_report import report_on
 
-    say(f"This site's copy of the model, and its own report, are in {report_on(site)}.")
+    say(report_on(site))
 
 
 @app.command()

@@ -41,6 +41,7 @@ def end_fold(study: Study, state: RunState, totals: Values, pool: Sequence[Prepa
         record.model = Finished(
             weights={name: jobs[name].best for name in saved_jobs(study)},
             calibration={model: record.calibration[model] for model in study.models},
+            provenance=record.provenance,
         )
     tally: dict[str, Any] = dict(state.weights[record.tally].arrays) if record.tally else {}
     tally |= {key: tally.get(key, 0) + total for key, total in totals.items()}

@@ -18,7 +18,7 @@ def write_outputs(study: Study, state: RunState, results: Results, folder: Path)
     record = state.record
     assert record.model
     weights = {name: state.weights[digest] for name, digest in record.model.weights.items()}
-    model = SavedModel(study, weights, record.model.calibration, record.provenance)
+    model = SavedModel(study, weights, record.model.calibration, record.model.provenance)
     model.save(folder / MODEL_FOLDER, results)
     write_results(study, results, folder)
 

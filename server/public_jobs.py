@@ -13,7 +13,7 @@ from shared_models.exchange.weights import Weights
 from shared_models.preprocess.cache import PreparedCase
 from shared_models.study.plan import Job, plan
 from shared_models.study.schema import Study
-from shared_models.study.splits import Split, derive_seed, draw, is_held_back, split_of
+from shared_models.study.splits import Split, derive_seed, draw, split_of
 from shared_models.terminal import OnProgress
 from shared_models.training.distillation import distillation_objective
 from shared_models.training.scaling import measure
@@ -33,13 +33,11 @@ def pool_for(study: Study, job: Job, pool: Sequence[PreparedCase], fold: int) ->
     """The scans that `job` may read. Patients whose labels a simulation holds back are in the pool,
     but serve only a student, and only in the folds where they would have trained."""
 
-    def is_allowed(patient: str) -> bool:
-        if not is_held_back(study, patient):
-            return True
-        return bool(job.teacher) and split_of(study, patient, fold) is Split.UNLABELLED
+    def is_allowed(case: PreparedCase) -> bool:
+        would_train = split_of(study, case.patient_id, fold) is Split.UNLABELLED
+        return not case.held_back or (bool(job.teacher) and would_train)
 
-    cases = (case for case in usable(pool, job) if is_allowed(case.patient_id))
-    return sorted(cases, key=lambda case: case.case_id)
+    return sorted(filter(is_allowed, usable(pool, job)), key=lambda case: case.case_id)
 
 
 def needs_pool(study: Study) -> bool:

@@ -17,6 +17,7 @@ from shared_models.exchange.replies import reply_format
 from shared_models.exchange.request import Action, Purpose, Request, Task
 from shared_models.exchange.vector import Values
 from shared_models.exchange.weights import Weights
+from shared_models.ivista.fusion import BRANCHES
 from shared_models.preprocess.cache import PreparedCase
 from shared_models.study.plan import Job, Stage, undistilled
 from shared_models.study.splits import Split
@@ -110,6 +111,8 @@ class RoundLoop:
         contested = {
             n for job in jobs.values() if not state.is_done(job.name) for n in (job.name, job.rival)
         }
+        if any(job.mixed and not record.jobs[job.name].set_up for job in jobs.values()):
+            contested.update(BRANCHES)
         record.to_revalidate = [
             name for name, job in record.jobs.items() if name in contested and job.learning.history
         ]

@@ -49,6 +49,7 @@ class Finished(BaseModel):
 
     weights: dict[str, str]
     calibration: dict[str, Calibration]
+    provenance: Provenance
 
 
 class Record(BaseModel):
@@ -88,7 +89,8 @@ class Record(BaseModel):
         """For the model card."""
         spacings = (name for name, count in self.censuses[0].spacings.items() if count)
         known = tuple(name for name in spacings if name != UNKNOWN)
-        return Provenance(credits=tuple(self.credits), spacings=known)
+        sites = {site: None for period in self.participation for site in period.sites}
+        return Provenance(sites=tuple(sites), credits=tuple(self.credits), spacings=known)
 
 
 @dataclass(eq=False)

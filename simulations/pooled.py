@@ -51,7 +51,6 @@ def with_pooled(
 def _classifiers(bench: Workbench, splits: Splits) -> Iterator[Scored]:
     """I-VISTA's Table 2: scikit-learn's defaults, on standardised radiomic features."""
     from sklearn import ensemble, linear_model, neighbors, svm, tree
-    from sklearn.calibration import CalibratedClassifierCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
@@ -68,11 +67,15 @@ def _classifiers(bench: Workbench, splits: Splits) -> Iterator[Scored]:
     for name, classifier in {
         "decision_tree": tree.DecisionTreeClassifier(random_state=seed),
         "logistic_regression": linear_model.LogisticRegression(max_iter=1000),
-        "svm": CalibratedClassifierCV(svm.SVC(), cv=2, ensemble=False),
+        "svm": svm.SVC(),
         "adaboost": ensemble.AdaBoostClassifier(random_state=seed),
-        "knn": neighbors.KNeighborsClassifier(),
+        "knn": neighbors.KNeighborsClassifier(min(5, len(train))),
         "random_forest": ensemble.RandomForestClassifier(random_state=seed),
     }.items():
         fitted = make_pipeline(StandardScaler(), classifier).fit(known, targets)
-        logits = np.log(fitted.predict_proba(unseen).clip(min=LEAST_PROBABILITY))
+        if name == "svm":  # It has no probabilities: its margins stand for logits.
+            margins = fitted.decision_function(unseen)
+            logits = np.c_[0 * margins, margins] if margins.ndim == 1 else margins
+        else:
+            logits = np.log(fitted.predict_proba(unseen).clip(min=LEAST_PROBABILITY))
         yield Scored(study, name, job, test, logits, as_they_are)

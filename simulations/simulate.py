@@ -31,8 +31,8 @@ def simulate(setup: Setup, *, on_progress: OnProgress = silent, say: Say = print
     holds_back = study.simulation.labelled_share < 1
     if setup.cases and not (setup.public or study.simulation.public_share or holds_back):
         check_pool(study, (), HOW_TO_GIVE_A_POOL)
-    if holds_back and setup.engine == "flower" and (setup.public or not setup.cases):
-        raise LungFedError("With a pool of its own, labelled_share needs --engine local.")
+    if holds_back and setup.engine == "flower":
+        raise LungFedError("simulation.labelled_share needs --engine local.")
     _refuse_to_overwrite(setup.out)
     with locked(setup.out, taken="another run is using it", fix="Give another --out"):
         state = open_run(study, setup.out, Pretrained(setup.weights))

@@ -49,8 +49,10 @@ def set_aside(cohort: Cohort, study: Study) -> tuple[Cohort, Cohort]:
 def with_held_back(pool: Cohort, cohort: Cohort, study: Study) -> Cohort:
     """The pool and, unlabelled, the patients whose labels the study holds back. The server leaves
     out those that a fold validates or tests."""
-    held = (replace(c, label=None) for c in cohort.cases if is_held_back(study, c.patient_id))
-    return replace(pool, cases=(*pool.cases, *held))
+    held = (case for case in cohort.cases if is_held_back(study, case.patient_id))
+    return replace(
+        pool, cases=(*pool.cases, *(replace(c, label=None, held_back=True) for c in held))
+    )
 
 
 def shuffle_labels(cohort: Cohort, study: Study) -> Cohort:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shared_models.evaluation import tables
-from shared_models.evaluation.cohort import withhold
+from shared_models.evaluation.cohort import class_counts
 from shared_models.evaluation.credits import TCIA_POLICY, Provenance
 from shared_models.evaluation.methods import describe_models
 from shared_models.evaluation.results import Results, notices
@@ -46,14 +46,13 @@ def model_card(study: Study, provenance: Provenance, results: Results | None) ->
 
 
 def _data(study: Study, provenance: Provenance, results: Results | None) -> Iterator[str]:
-    yield f"Sites: {', '.join(member.name for member in study.roster)}."
+    yield f"Sites: {', '.join(provenance.sites)}."
     if provenance.spacings:
         yield f"Slice spacings: {', '.join(provenance.spacings)}."
-    for model in study.models if results and results.traffic and results.census else ():
-        assert results and results.census
-        counts = withhold(results.census.by_group(model, (Split.TRAIN, Split.FUSION)))
-        listed = ", ".join(f"{g} {n}" for g, n in zip(study.groups(model), counts, strict=True))
-        yield f"Lesions that {tables.MODELS[model]} trained on: {listed}."
+    if results and results.census:
+        for model, counts in class_counts(results.census, (Split.TRAIN, Split.FUSION)).items():
+            listed = (f"{g} {n}" for g, n in zip(study.groups(model), counts, strict=True))
+            yield f"Lesions that {tables.MODELS[model]} trained on: {', '.join(listed)}."
     if privacy := (results and results.privacy) or (study.is_private and study.privacy):
         yield f"Differential privacy: epsilon {privacy.epsilon:g}, delta {privacy.delta:g}."
     if provenance.fine_tuned:
@@ -63,7 +62,7 @@ def _data(study: Study, provenance: Provenance, results: Results | None) -> Iter
 
 def _metrics(study: Study, results: Results | None) -> Iterator[str]:
     if results is None:
-        yield "The coordinator's report has them."
+        yield "The coordinator's report has the federation's, and a site's report its own."
         return
     yield f"On {_text(results.scored_on)}, with 95% intervals."
     if len(results.folds) > 1:

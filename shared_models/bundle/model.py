@@ -60,7 +60,10 @@ class SavedModel:
         return Scored.by(bench, job, usable(cases, job), self.weights, self.calibration[model])
 
     def save(self, folder: Path, results: Results | None = None) -> None:
-        """Write the folder; the manifest comes last."""
+        """Write the folder; the manifest comes last.
+
+        Only the federation's `results` go on the card: a site's own must not travel with a model.
+        """
         manifest = Manifest(
             notices=notices(synthetic=self.study.synthetic),
             weights={name: weights.digest for name, weights in self.weights.items()},
@@ -70,12 +73,8 @@ class SavedModel:
         for name, weights in self.weights.items():
             weights.write(folder / f"{name}.safetensors", {"notice": " ".join(manifest.notices)})
         write_atomically(folder / STUDY, study_text(self.study))
-        self.write_card(folder, results)
-        write_json(folder / MANIFEST, manifest.model_dump(mode="json"), version=MODEL_FORMAT)
-
-    def write_card(self, folder: Path, results: Results | None) -> None:
-        """The model card, with the scores in `results`."""
         write_atomically(folder / CARD_FILE, model_card(self.study, self.provenance, results))
+        write_json(folder / MANIFEST, manifest.model_dump(mode="json"), version=MODEL_FORMAT)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shared_models.evaluation.census import Census
 from shared_models.evaluation.results import Results
 from shared_models.evaluation.tables import MODELS, Cell, Table
+from shared_models.study.networks import Model
 from shared_models.study.splits import Split
 
 FEWEST_SHOWN = 5
@@ -13,11 +14,22 @@ Shown = list[int | str]
 
 
 def withhold(parts: Sequence[int]) -> Shown:
-    """Parts of a total that may be known. A lone small one takes the next smallest with it."""
+    """Parts of a total that may be known. Small ones take the next smallest with them, until
+    those hidden are several and their sum is not small."""
     held = sorted((index for index, count in enumerate(parts) if count), key=parts.__getitem__)
-    small = sum(parts[index] < FEWEST_SHOWN for index in held)
-    hidden = held[: max(small, 2)] if small else []
+    hidden = [index for index in held if parts[index] < FEWEST_SHOWN]
+    if hidden and (len(hidden) == 1 or sum(parts[index] for index in hidden) < FEWEST_SHOWN):
+        hidden = held[: len(hidden) + 1]
     return [WITHHELD if index in hidden else count for index, count in enumerate(parts)]
+
+
+def class_counts(census: Census, splits: Sequence[Split]) -> dict[Model, Shown]:
+    """Two models group the same lesions, so one's counts could give away the other's."""
+    counts = {model: census.by_group(model, splits) for model in census.lesions}
+    shown = {model: withhold(own) for model, own in counts.items()}
+    if len(shown) > 1 and any(WITHHELD in own for own in shown.values()):
+        return {model: [WITHHELD] * len(own) for model, own in shown.items()}
+    return shown
 
 
 def flow(census: Census) -> tuple[list[tuple[str, str]], list[str]]:
@@ -49,10 +61,8 @@ def cohort_tables(results: Results) -> list[Table]:
         return []
     classes: list[list[Cell]] = [
         [MODELS[model], group, count]
-        for model in census.lesions
-        for group, count in zip(
-            results.models[model].groups, withhold(census.by_group(model, [*Split])), strict=True
-        )
+        for model, counts in class_counts(census, [*Split]).items()
+        for group, count in zip(results.models[model].groups, counts, strict=True)
     ]
     tables = [Table("classes", ["Model", "Group", "Lesions"], classes)]
     for name, title, counts in (

@@ -24,6 +24,8 @@ class Provenance(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    sites: tuple[Words, ...] = Field((), max_length=1000)
+    """All that have taken part in training it."""
     credits: tuple[Credit, ...] = Field((), max_length=1000)
     spacings: tuple[Words, ...] = Field((), max_length=20)
     """The slice spacings of the federation's lesions; empty where they were not counted."""

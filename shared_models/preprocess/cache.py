@@ -38,6 +38,8 @@ class PreparedCase:
     uncropped_slices: int = 0
     """Slices that at least one crop extractor left whole."""
     scanner: Scanner = UNKNOWN_SCANNER
+    held_back: bool = False
+    """In a simulation's pool, though it is one of the cohort's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, StrictBool
 
 from shared_models.study.section import Section
 
@@ -54,7 +54,7 @@ class Swin(Classifier):
 
     backbone: Backbone = "swin_tiny_patch4_window7_224.ms_in1k"
     """A timm Swin, or `swin_demo`."""
-    pretrained: bool = True
+    pretrained: StrictBool = True
     """Start from the backbone's published weights."""
     stride: Stride = 8
     """The backbone ends where its feature map is this many times smaller than the canvas."""
@@ -128,7 +128,7 @@ class Kdbbn(Classifier):
     """Of that map. `max` keeps a small nodule from being averaged away, if all layers train."""
     image: Extractor = "sroi_white"
     """What the representation branch trains on, and both branches predict from."""
-    pretrained: bool = True
+    pretrained: StrictBool = True
     """Start from the backbones' published weights."""
     normalisation: Literal["frozen", "averaged"] = "frozen"
     """BatchNorm's statistics. Without pretrained weights, `frozen` means GroupNorm."""
@@ -154,6 +154,4 @@ class Distillation(Section):
     teacher: Training = Training(
         rounds=2, optimiser="adam", learning_rate=1e-4, weight_decay=0.25, keep="last"
     )
-    student: Training = Training(
-        rounds=3, batch_size=32, optimiser="adam", learning_rate=5e-4, weight_decay=0.25
-    )
+    student: Training = Training(rounds=3, batch_size=32, optimiser="adam", learning_rate=1e-3)

@@ -178,6 +178,11 @@ class Study(Section):
                 "baselines.alone: set it false under differential privacy, since the scores of a "
                 "model that trains without noise tell of its training patients"
             )
+        if self.is_private and self.kdbbn.alpha_schedule != "fixed":
+            problems.append(
+                'kdbbn.alpha_schedule: use "fixed" under differential privacy, where no validation '
+                "can calibrate its probabilities"
+            )
         if self.is_private and "kdbbn" in self.models and self.kdbbn.normalisation != "frozen":
             problems.append('kdbbn.normalisation: use "frozen" under differential privacy')
         if problems:

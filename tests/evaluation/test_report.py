@@ -7,7 +7,7 @@ import pytest
 
 from shared_models.bundle.card import model_card
 from shared_models.evaluation.census import Census
-from shared_models.evaluation.cohort import WITHHELD, flow, withhold
+from shared_models.evaluation.cohort import WITHHELD, class_counts, flow, withhold
 from shared_models.evaluation.credits import Credit, Provenance
 from shared_models.evaluation.metrics import SiteScore
 from shared_models.evaluation.report import write_results
@@ -31,12 +31,19 @@ CENSUS = Census(
     [
         ([5, 0, 9], [5, 0, 9]),
         ([40, 4, 0, 9], [40, WITHHELD, 0, WITHHELD]),
-        ([1, 2, 9], [WITHHELD, WITHHELD, 9]),
+        ([4, 2, 9], [WITHHELD, WITHHELD, 9]),
+        ([1, 1, 50, 60], [WITHHELD, WITHHELD, WITHHELD, 60]),
         ([3], [WITHHELD]),
     ],
 )
 def test_a_small_count_is_withheld_and_cannot_be_had_by_subtraction(counts, shown):
     assert withhold(counts) == shown
+
+
+def test_one_models_groups_do_not_give_away_the_others():
+    lesions = {"ivista": {Split.TEST: [43, 20]}, "kdbbn": {Split.TEST: [3, 40, 20]}}
+    shown = class_counts(Census(patients=NOBODY, lesions=lesions), [Split.TEST])
+    assert shown == {"ivista": [WITHHELD] * 2, "kdbbn": [WITHHELD] * 3}
 
 
 def test_the_flow_diagram_withholds_what_would_give_a_small_count_away():

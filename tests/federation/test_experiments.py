@@ -1,6 +1,7 @@
 """Cross-validation, the federated methods, the baselines and the papers' ablations."""
 
 import csv
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -202,14 +203,19 @@ def test_held_back_labels_are_never_read_and_their_scans_serve_only_their_traini
     changes = {"distillation": {"models": ["kdbbn"]}, "simulation": {"labelled_share": 0.6}}
     study, cases = amend(CROSSED, changes), every_case(cohorts[0])
     patients, seen = {case.file: case.patient_id for case in cases}, set()
-    run = federation(
-        tmp_path, study, cohorts[0], with_held_back(Cohort(cases=()), Cohort(cases=cases), study)
-    )
+    pool = with_held_back(cohorts[1], Cohort(cases=cases), study)
+    run = federation(tmp_path, study, cohorts[0], pool)
+    for job in (run.bench.jobs["kdbbn_student"], run.bench.jobs["kdbbn_m1"]):
+        assert {*cohorts[1].cases} <= {*server.public_jobs.pool_for(study, job, pool.cases, 1)}
     for party in (client.tasks, server.public_jobs):
 
         def noting(network, examples, *_, party=party, **__):
             fold = run.state.record.fold
-            seen.update((party, split_of(study, patients[e.file], fold)) for e in examples)
+            seen.update(
+                (party, split_of(study, patients[e.file], fold))
+                for e in examples
+                if e.file in patients
+            )
 
         monkeypatch.setattr(party, "train_round", noting)
     run.run()
@@ -235,3 +241,41 @@ def test_each_of_kdbbns_ablations_trains_another_model(tmp_path, cohorts, monkey
         for number, one in enumerate(ablations)
     }
     assert len(digests) == len(ablations)
+
+
+def interrupted(folder, study, cohorts, when):
+    run = federation(folder, study, *cohorts)
+
+    def stop():
+        if when(run.state):
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        run.run(on_step=stop)
+
+
+def test_a_site_swapped_between_folds_is_not_named_on_the_first_folds_model(tmp_path, cohorts):
+    interrupted(tmp_path, CROSSED, cohorts, lambda state: state.record.fold == 1)
+    later = amend(CROSSED, {"amendment": 1, "roster": [{"name": "a"}, {"name": "c"}]})
+    run = federation(
+        tmp_path, later, make_cohorts(tmp_path, later)[0] | {"a": cohorts[0]["a"]}, cohorts[1]
+    ).run()
+    assert "Sites: a, b." in (tmp_path / "model" / "README.md").read_text()
+    assert [period.sites for period in read_results(tmp_path).participation] == [
+        ["a", "b"],
+        ["a", "c"],
+    ]
+    steps = json.loads(next(run.sites[0].folder.glob("keys/journal/*")).read_text())["steps"]
+    assert {"measure kdbbn 0 of fold 0", "calibrate kdbbn 0 of fold 0"} <= steps.keys()
+
+
+def test_after_an_amendment_the_branches_are_weighed_on_the_same_patients(tmp_path, cohorts):
+    changes = {
+        "models": ["ivista"],
+        "distillation": {"models": []},
+        "ivista": {"cae": {"rounds": 4}},
+    }
+    study = tiny_study(**changes)
+    interrupted(tmp_path, study, cohorts, lambda state: state.is_done("swin"))
+    run = federation(tmp_path, amend(study, {"amendment": 1}), *cohorts).run()
+    assert any(one.superseded for one in run.state.record.jobs["swin"].learning.history)

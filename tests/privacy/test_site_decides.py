@@ -158,3 +158,9 @@ def test_a_crash_while_logging_spoils_nothing(log):
     audit.record(log.parent, "reply", "next")
     assert len(list(audit.read_verified(log.parent))) == 6
     assert json.loads(log.read_text().splitlines()[2])["size"] == 2
+
+
+def test_a_deployment_holds_back_no_labels(parties):
+    study = KDBBN_ONLY | {"simulation": {"labelled_share": 0.5}}
+    (parties.server / "study.toml").write_text(tomli_w.dumps(study))
+    assert "labelled_share" in parties.coordinator("admit", status=2)
