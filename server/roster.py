@@ -85,6 +85,9 @@ def _issue(
     source, issued = folder / names.STUDY_FILE, issued_study(folder)
     stated = read_stated(source)
     study = issued if issued and not _edited(folder) else make_study(stated, source=source)
+    if study.simulation.labelled_share < 1:
+        cause = "simulation.labelled_share would keep real sites' patients out of training"
+        raise InputError(source, cause, "Remove it")
     members = [member.model_dump() for member in sorted(roster, key=lambda member: member.name)]
     study = amend(study, {"roster": members, "amendment": issued.amendment if issued else 0})
     if issued and (always_new or study != issued):

@@ -24,7 +24,7 @@ class Features:
     """Empty, if the features have none."""
     far_sd: float = 6.0
     """High, since the features of real nodules have long tails."""
-    far_share: float = 0.02
+    far_share: float = 0.015
     """This share must be far: one of a few dozen, but not a stray one among hundreds."""
 
     @property

@@ -102,7 +102,8 @@ def simulate(processes, phantoms, out, *options, study=SMALL_STUDY, **start):
 def test_the_guides_run_a_study_through_kills_to_the_weights_of_an_undisturbed_one(
     tmp_path, processes, few_phantoms, proxy
 ):
-    (init, admit, start), status_commands = guide("coordinator")
+    (init, fetch, admit, start), status_commands = guide("coordinator")
+    assert fetch[:2] == ["server", "fetch"]  # It has its own tests; phantoms are the pool here.
     ((enrol, approve, prepare, join),) = guide("hospital")
     home, port = tmp_path / "coordinator", free_port()
     home.mkdir()
