@@ -19,7 +19,15 @@ from rich.progress import (
 from shared_models.errors import LungFedError
 from shared_models.storage import unwritable
 
-DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR}
+DISK_ERRORS = {
+    errno.ENOSPC,
+    errno.EIO,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+    errno.EACCES,
+    errno.ENOTDIR,
+}
 
 # Called with a piece of work's name, the steps done and the steps in all.
 OnProgress = Callable[[str, int, int], None]

@@ -35,6 +35,7 @@ def radiomics(model: SavedModel, case: PreparedCase) -> Features | None:
         mean=scaling["mean"],
         sd=scaling["sd"],
         names=feature_names(model.study.preprocess),
+        far_share=0.015,  # One of the default's 52.
     )
 
 

@@ -24,8 +24,8 @@ class Features:
     """Empty, if the features have none."""
     far_sd: float = 6.0
     """High, since the features of real nodules have long tails."""
-    far_share: float = 0.015
-    """This share must be far: one of a few dozen, but not a stray one among hundreds."""
+    far_share: float = 0.02
+    """This share must be far: not just a stray one among hundreds."""
 
     @property
     def standardised(self) -> NDArray[np.floating]:
