@@ -27,6 +27,7 @@ class Autoencoder(Network):
         self.to_code = nn.Linear(CHANNELS[-1] * self.side**2, CODE_WIDTH)
         self.from_code = nn.Linear(CODE_WIDTH, CHANNELS[-1] * self.side**2)
         self.up = nn.ModuleList(nn.Conv2d(b, a, 3, padding=1) for a, b in reversed(steps))
+        self.to(memory_format=torch.channels_last)
         if fine_tuning:
             # Section 3: only the middle dense layer and the convolutions on either side of it.
             self.requires_grad_(False)
