@@ -32,7 +32,9 @@ from simulations.sheets import write_sheet
 from simulations.simulate import simulate
 
 STUDIES = Path(__file__).parents[1] / "simulations" / "studies"
-PLAIN, PRIVATE = read_study(STUDIES / "lidc.toml"), read_study(STUDIES / "lidc-dp.toml")
+PRIVATE = read_study(STUDIES / "lidc-dp.toml")
+# With the same patients set aside, so that every row tests the same ones.
+PLAIN = amend(read_study(STUDIES / "lidc.toml"), {"simulation": PRIVATE.simulation.model_dump()})
 ROWS = {
     **{f"epsilon-{e}": amend(PRIVATE, {"privacy": {"epsilon": e}}) for e in (1, 3, 8)},
     "none": PLAIN,
