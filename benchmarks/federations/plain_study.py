@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 from benchmarks.plain import PlainSwin, train_plainly
 
-BATCH_SIZE = 2
+# The paper's. With two nodules a step, three sites need over 20 GB.
+BATCH_SIZE = 1
 
 
 def model(settings: Mapping[str, Any]) -> ArrayRecord:

@@ -30,7 +30,7 @@ from shared_models.training.runtime import Runtime
 from simulations import flower_engine
 from simulations.setup import Prepared, Setup, prepare
 
-MOST_ROUNDS = 2
+MOST_ROUNDS = 1
 ROUND_LIMIT_S = 3600.0
 
 

@@ -137,7 +137,7 @@ def explain(
             findings = replace(findings, patch_shares=evidence.patch_shares(case))
         if groups := findings.probabilities.get("kdbbn"):
             file = case.file.with_suffix(".activations")
-            evidence.activations(case, list(groups).index(findings.answer("kdbbn"))).write(file)
+            evidence.activations(case, len(groups) - 1).write(file)
             findings = replace(findings, activations=file)
         explained.append(findings)
         on_progress("Explaining cases", number, len(cohort.cases))

@@ -27,7 +27,7 @@ class Findings:
     radiomics: Features | None = None
     patch_shares: Sequence[float | None] = ()
     activations: Path | None = None
-    """Of the group that KDBBN assigns."""
+    """Of KDBBN's last group. A milder one is told by what is absent, which lies nowhere."""
 
     @property
     def stem(self) -> str:
@@ -39,6 +39,11 @@ class Findings:
     def page(self) -> str:
         """The name of the case's page, within `CASES_FOLDER`."""
         return f"{self.stem}.html"
+
+    @property
+    def gravest(self) -> str:
+        """The group that the heat map is of."""
+        return list(self.probabilities["kdbbn"])[-1]
 
     def answer(self, model: str) -> str:
         """The group that a model which can read the case assigns it to."""

@@ -61,7 +61,7 @@ class Study(Section):
     models: tuple[Model, ...] = Field(("ivista", "kdbbn"), min_length=1)
     """The models to train."""
     classes: tuple[Name, ...] = Field(PAPER_CLASSES, min_length=2, max_length=20)
-    """The labels that a cases sheet may hold."""
+    """The labels that a cases sheet may hold, the gravest last: heat maps are of that one."""
     aliases: dict[Name, Name] = Field(default_factory=dict)
     """Other names for classes. IPA is always IAC."""
     split: Splitting = Splitting()
