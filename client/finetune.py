@@ -16,6 +16,7 @@ from shared_models.evaluation.calibration import Calibration
 from shared_models.evaluation.report import write_results
 from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
 from shared_models.preprocess.cache import open_cohort
+from shared_models.storage import check_unused
 from shared_models.study.plan import undistilled
 from shared_models.study.privacy import Privacy
 from shared_models.study.splits import Split
@@ -28,9 +29,7 @@ RATE_SHARE = 0.2
 def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results:
     """Train KDBBN, and I-VISTA's fusion, on the site's training patients; keep the round that is
     best on its validation patients; and compare before and after on its test patients."""
-    for name in (MODEL_FOLDER, METRICS_FILE, REPORT_FILE):
-        if (out / name).exists():
-            raise InputError(out, f"it already holds {name}", "Give another --out")
+    check_unused(out, (MODEL_FOLDER, METRICS_FILE, REPORT_FILE))
     study, _ = approved_study(folder)
     if not (source := folder / RUNS_FOLDER / study.run_id / MODEL_FOLDER).exists():
         raise InputError(

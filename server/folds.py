@@ -18,21 +18,19 @@ from shared_models.study.schema import Study
 def end_fold(study: Study, state: RunState, totals: Values, pool: Sequence[PreparedCase]) -> None:
     """Add the test's `totals` to those of earlier folds, and begin the next fold or end the run."""
     record, jobs, totals = state.record, state.record.jobs, by_site_name(study, totals)
-    own = scores_of(study, totals)
+    own, planned = scores_of(study, totals), plan(study)
     record.folds.append(
         Fold(
             auc={name: scores.auc for name, scores in own.items()},
-            learning={n: jobs[n].learning for n in plan(study) if jobs[n].learning.history},
+            learning={n: jobs[n].learning for n in planned if jobs[n].learning.history},
             distillation={
                 job.name: Distilled(
                     teacher_loss=jobs[job.rival].learning.best_loss,
                     student_loss=jobs[job.name].learning.best_loss,
                     student_kept=jobs[job.name].best == jobs[job.starts_from].best,
-                    public_scans=len(
-                        pool_for(study, plan(study)[job.starts_from], pool, record.fold)
-                    ),
+                    public_scans=len(pool_for(study, planned[job.starts_from], pool, record.fold)),
                 )
-                for job in plan(study).values()
+                for job in planned.values()
                 if job.rival and job.starts_from
             },
         )

@@ -67,7 +67,8 @@ class RoundLoop:
             else:
                 self._evaluate()
             self._state.drop_unnamed_weights()
-            record.traffic.seconds += -clock + (clock := time.monotonic())
+            before, clock = clock, time.monotonic()
+            record.traffic.seconds += clock - before
             yield
 
     def _ready_jobs(self) -> list[Job]:

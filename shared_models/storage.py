@@ -102,6 +102,13 @@ def locked(folder: Path, *, taken: str, fix: str, wait_s: float = 0) -> Iterator
         yield
 
 
+def check_unused(out: Path, names: Iterable[str]) -> None:
+    """Refuse a command's --out if writing `names` there would replace anything."""
+    for name in names:
+        if (out / name).exists():
+            raise InputError(out, f"it already holds {name}", "Give another --out")
+
+
 def remove_partial_files(folder: Path) -> None:
     """Delete what a killed `write_atomically` left. The caller has `folder` to itself."""
     for pattern in PARTIAL_PATTERNS:

@@ -5,9 +5,9 @@ from pathlib import Path
 from server.app import CHECKPOINT_FOLDER, open_run
 from server.public_jobs import check_pool
 from shared_models.bundle.model import MODEL_FOLDER
-from shared_models.errors import InputError, LungFedError
+from shared_models.errors import LungFedError
 from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
-from shared_models.storage import locked
+from shared_models.storage import check_unused, locked
 from shared_models.study.file import amend
 from shared_models.terminal import OnProgress, Say, silent
 from shared_models.training.backbones import Pretrained
@@ -48,6 +48,5 @@ def simulate(setup: Setup, *, on_progress: OnProgress = silent, say: Say = print
 
 def _refuse_to_overwrite(out: Path) -> None:
     resumable = (out / CHECKPOINT_FOLDER).exists() and not (out / METRICS_FILE).exists()
-    results = [name for name in (METRICS_FILE, REPORT_FILE, MODEL_FOLDER) if (out / name).exists()]
-    if results and not resumable:
-        raise InputError(out, f"it already holds {results[0]}", "Give another --out")
+    if not resumable:
+        check_unused(out, (METRICS_FILE, REPORT_FILE, MODEL_FOLDER))

@@ -26,6 +26,7 @@ from shared_models.explain.index import write_pages
 from shared_models.explain.unlike import unlike_spacing, unlike_training
 from shared_models.preprocess.batch import prepare_cases
 from shared_models.preprocess.cache import Cohort
+from shared_models.storage import check_unused
 from shared_models.study.schema import Study
 from shared_models.terminal import OnProgress, silent
 from shared_models.training.runtime import Runtime
@@ -74,7 +75,7 @@ def predict(
     Given `out`, write the scores there, and only then the `pages` and high-risk areas.
     """
     if out:
-        _check_unused(out, pages=pages)
+        _check_out(out, pages=pages)
     study = model.study
     sheet, bench = selection.read(study.labels), Workbench(study, runtime)
     with tempfile.TemporaryDirectory(prefix="lungfed-") as cache:
@@ -152,10 +153,8 @@ def _by_model(study: Study, row: Mapping[str, float | None]) -> dict[str, dict[s
     return {name: groups for name, groups in models.items() if groups}
 
 
-def _check_unused(out: Path, *, pages: bool) -> None:
+def _check_out(out: Path, *, pages: bool) -> None:
     names = (PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE, *(INDEX_PAGE, CASES_FOLDER) * pages)
-    for name in names:
-        if (out / name).exists():
-            raise InputError(out, f"it already holds {name}", "Give another --out")
+    check_unused(out, names)
     if out.exists() and not out.is_dir():
         raise InputError(out, "it is not a folder", "Give another --out")

@@ -53,11 +53,12 @@ def train_round(
         runtime.device.type, FLOAT16_LOSS_SCALE, enabled=runtime.precision == torch.float16
     )
     steps = training.rounds * training.epochs * math.ceil(len(examples) / training.batch_size)
+    compiles = pays_back(runtime, steps)
 
     def set_gradients(batch: Batch, size: int) -> None:
         optimiser.zero_grad()
         # A replayed graph would write over the gradients that earlier pieces left.
-        with compiled(network, size >= len(batch) and pays_back(runtime, steps)):
+        with compiled(network, compiles and size >= len(batch)):
             for start in range(0, len(batch), size):
                 with runtime.autocast():
                     loss = objective.losses(batch[start : start + size]).sum() / len(batch)
