@@ -13,8 +13,8 @@ from shared_models.bundle.unaided import Unaided
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import InputError
 from shared_models.evaluation.calibration import Calibration
-from shared_models.evaluation.report import write_results
-from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
+from shared_models.evaluation.report import RESULT_FILES, write_results
+from shared_models.evaluation.results import Results
 from shared_models.preprocess.cache import open_cohort
 from shared_models.storage import check_unused
 from shared_models.study.plan import undistilled
@@ -29,7 +29,7 @@ RATE_SHARE = 0.2
 def fine_tune(folder: Path, out: Path, rounds: int, runtime: Runtime) -> Results:
     """Train KDBBN, and I-VISTA's fusion, on the site's training patients; keep the round that is
     best on its validation patients; and compare before and after on its test patients."""
-    check_unused(out, (MODEL_FOLDER, METRICS_FILE, REPORT_FILE))
+    check_unused(out, (MODEL_FOLDER, *RESULT_FILES))
     study, _ = approved_study(folder)
     if not (source := folder / RUNS_FOLDER / study.run_id / MODEL_FOLDER).exists():
         raise InputError(

@@ -95,7 +95,11 @@ class Tasks:
             return Unaided(self.bench, self.splits).train_and_test(job, weights, task.name)
         assert task.calibration
         cases = cases_for(job, self.splits, Split.TEST)
-        return Scored.by(self.bench, job, cases, weights, task.calibration)
+        logits = self.bench.logits(job, cases, weights[job.name], weights)
+        if self.budget:
+            # A failure would tell the server, without noise, that such a patient is here.
+            logits = np.nan_to_num(logits, nan=0, posinf=0, neginf=0)
+        return Scored(self.bench.study, task.name, job, cases, logits, task.calibration)
 
     def named(self, task: Task) -> Frozen:
         """The weights of a task's job and of its frozen jobs."""

@@ -6,7 +6,8 @@ from server.app import CHECKPOINT_FOLDER, open_run
 from server.public_jobs import check_pool
 from shared_models.bundle.model import MODEL_FOLDER
 from shared_models.errors import LungFedError
-from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
+from shared_models.evaluation.report import RESULT_FILES
+from shared_models.evaluation.results import METRICS_FILE, Results
 from shared_models.storage import check_unused, locked
 from shared_models.study.file import amend
 from shared_models.terminal import OnProgress, Say, silent
@@ -49,4 +50,4 @@ def simulate(setup: Setup, *, on_progress: OnProgress = silent, say: Say = print
 def _refuse_to_overwrite(out: Path) -> None:
     resumable = (out / CHECKPOINT_FOLDER).exists() and not (out / METRICS_FILE).exists()
     if not resumable:
-        check_unused(out, (METRICS_FILE, REPORT_FILE, MODEL_FOLDER))
+        check_unused(out, (*RESULT_FILES, MODEL_FOLDER))

@@ -18,8 +18,8 @@ from shared_models.bundle.workbench import Workbench
 from shared_models.ct.selection import Selection
 from shared_models.ct.sheet import Sheet
 from shared_models.errors import InputError
-from shared_models.evaluation.report import write_results
-from shared_models.evaluation.results import METRICS_FILE, REPORT_FILE, Results
+from shared_models.evaluation.report import RESULT_FILES, write_results
+from shared_models.evaluation.results import REPORT_FILE, Results
 from shared_models.explain.evidence import Evidence, image_features, radiomics
 from shared_models.explain.findings import CASES_FOLDER, INDEX_PAGE, Findings
 from shared_models.explain.index import write_pages
@@ -154,7 +154,7 @@ def _by_model(study: Study, row: Mapping[str, float | None]) -> dict[str, dict[s
 
 
 def _check_out(out: Path, *, pages: bool) -> None:
-    names = (PREDICTIONS_FILE, METRICS_FILE, REPORT_FILE, *(INDEX_PAGE, CASES_FOLDER) * pages)
+    names = (PREDICTIONS_FILE, *RESULT_FILES, *(INDEX_PAGE, CASES_FOLDER) * pages)
     check_unused(out, names)
     if out.exists() and not out.is_dir():
         raise InputError(out, "it is not a folder", "Give another --out")

@@ -53,9 +53,6 @@ class Scored:
     ) -> Self:
         """Score `cases`. `weights` are those of `job` and of its frozen jobs."""
         logits = bench.logits(job, cases, weights[job.name], weights)
-        if bench.study.is_private:
-            # A failure would tell the server, without noise, that such a patient is here.
-            logits = np.nan_to_num(logits, nan=0, posinf=0, neginf=0)
         return cls(bench.study, name or job.name, job, cases, logits, calibration)
 
     @property

@@ -12,6 +12,8 @@ from shared_models.storage import write_atomically, write_csv, write_json
 from shared_models.study.schema import Study
 
 FIGURES_FOLDER, TABLES_FOLDER = "figures", "tables"
+RESULT_FILES = (METRICS_FILE, REPORT_FILE, FIGURES_FOLDER, TABLES_FOLDER)
+"""All that `write_results` writes."""
 
 
 @dataclass(frozen=True, kw_only=True)

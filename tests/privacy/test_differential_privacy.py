@@ -18,6 +18,7 @@ import client.tasks
 from client.census import count_cohort, take_private_census
 from client.ledger import Ledger
 from client.policy import Policy
+from shared_models.bundle.model import SavedModel
 from shared_models.bundle.networks import build_network
 from shared_models.bundle.workbench import Workbench
 from shared_models.errors import LungFedError
@@ -294,7 +295,11 @@ def test_scores_that_overflow_give_nothing_away(tmp_path, cohorts, monkeypatch):
     monkeypatch.setattr(
         Workbench, "logits", lambda _, job, cases, *a: np.full((len(cases), 3), np.nan)
     )
-    assert federation(tmp_path, KDBBN, *cohorts).run().state.record.scores
+    run = federation(tmp_path, KDBBN, *cohorts).run()
+    assert run.state.record.scores
+    # Where nothing is sent, as in `predict`, the same fault must not pass for a probability.
+    with pytest.raises(FloatingPointError):
+        SavedModel.load(tmp_path).score(run.bench, "kdbbn", cohorts[0]["a"].cases)
 
 
 def test_what_an_amendment_spends_is_foreseen_and_reported(tmp_path, cohorts):

@@ -208,3 +208,10 @@ def test_only_a_sites_own_report_shows_its_cases(run):
     assert "phantom-site-b-" not in own.read_text()
     shared = [run / "report.html", run / "metrics.json", *run.glob("tables/*"), *run.glob("*/*.md")]
     assert not any("phantom-site" in path.read_text() for path in shared)
+
+
+def test_a_users_own_tables_are_not_written_over(run, few_phantoms, tmp_path):
+    (tmp_path / "run" / "tables").mkdir(parents=True)
+    assert "holds tables" in simulate(tmp_path, few_phantoms, "--public-share", 0.1, status=2)
+    said = lungfed("predict", run, few_phantoms.cases, "--out", tmp_path / "run", status=2)
+    assert "holds tables" in said
